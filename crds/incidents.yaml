@@ -266,6 +266,7 @@ spec:
                 - TargetBusy
                 - WriteRefused
                 - Recurred
+                - Deleted
                 type: string
                 description: Why it ended.
               message:

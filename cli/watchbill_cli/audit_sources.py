@@ -25,7 +25,9 @@ _CRI = re.compile(r"\S+ (stdout|stderr) ([PF]) (.*)")
 class Trail:
     """One incident's records, in the order in which they were read."""
 
-    uid: str
+    uid: str | None
+    deleted: str = ""
+    """Without a UID, the `namespace/name` of an Incident that was deleted."""
     sources: list[str] = field(default_factory=list)
     records: list[Json] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
@@ -54,7 +56,8 @@ class Trail:
         except ValueError as error:
             raise WatchbillError("The Redis URL must look like redis://HOST:PORT or rediss://HOST:PORT.") from error
         try:
-            self.records += [record for record in await bus.records(self.uid) if record["incidentUid"] == self.uid]
+            if uid := self.uid or await bus.deleted_uid(self.deleted):
+                self.records += [record for record in await bus.records(uid) if record["incidentUid"] == uid]
         except SourceError as error:
             advice = "Check the URL, WATCHBILL_REDIS_USERNAME and WATCHBILL_REDIS_PASSWORD, or pass logs with --from."
             raise SourceError(f"{error}\n{advice}") from error
@@ -95,11 +98,19 @@ class Trail:
                 self._read_log(label, text)
         self.sources.append(f"pod logs in {namespace}")
 
+    def keep_latest(self) -> None:
+        """Several Incidents may have had the name."""
+        latest = max(self.records, key=lambda record: str(record.get("time")), default={})
+        self.records = [record for record in self.records if record.get("incidentUid") == latest.get("incidentUid")]
+
+    def _is_own(self, record: Json) -> bool:
+        return bool(record.get("incidentUid") == self.uid if self.uid else record.get("incident") == self.deleted)
+
     def _read_log(self, label: str, text: str) -> None:
         for number, line in _lines(text):
             if _MARK.search(line):
                 found = list(_records(line))
-                self.records += [record for record in found if record.get("incidentUid") == self.uid]
+                self.records += filter(self._is_own, found)
                 # A whole record has two marks, so more than that belong to one that was cut off beside it.
                 if not found or len(_MARK.findall(line)) > sum(len(_MARK.findall(json.dumps(r))) for r in found):
                     self.damage.append(f"{label}, line {number}: a damaged audit record (each is one line of JSON)")

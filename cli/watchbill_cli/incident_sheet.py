@@ -8,8 +8,8 @@ from watchbill.board.deliveries import DeliveryState
 from watchbill.board.status import Board, Phase
 from watchbill.model import Json, now
 from watchbill.redaction import clean
-from watchbill.report import STATES, finding, no_cause
-from watchbill.resources.incident import Incident
+from watchbill.report import STATES, finding, no_cause, recheck
+from watchbill.resources.incident import FINALIZER, Incident
 from watchbill_cli import board_rows, incidents, terminal
 from watchbill_cli.board_rows import labelled
 from watchbill_cli.flags import Flags
@@ -30,6 +30,7 @@ SPARE = [
     "Evidence",
     "Advice",
     "Verdict",
+    "Recheck",
 ]
 
 
@@ -38,6 +39,7 @@ def lines(raw: Json, flags: Flags, screen: Screen) -> list[str]:
     board = incident.status
     verbs = ["approve", "deny"] if board.phase is Phase.AWAITING_APPROVAL else ["report" if board.ended else "watch"]
     following = [command_row("" if n else "Next", incidents.command_for(raw, flags, v)) for n, v in enumerate(verbs)]
+    following[:0] = _deletion(incident, flags)
     for items, length, spared in [*((*each, 0) for each in DETAIL), *((1, 1, n + 1) for n in range(len(SPARE)))]:
         rows, cautions = list(_rows(incident, items)), [*board_rows.cautions(board, items), *_unsent(board, items)]
         gone = [label for label in SPARE[:spared] if any(row.label == label for row in rows)]
@@ -52,6 +54,21 @@ def lines(raw: Json, flags: Flags, screen: Screen) -> list[str]:
         if screen.plain or screen.fits(painted):
             break
     return painted
+
+
+def _deletion(incident: Incident, flags: Flags) -> list[Row]:
+    meta = incident.metadata
+    if not meta.deletion_timestamp or FINALIZER not in meta.finalizers:
+        return []
+    patch = "patch", "incident", meta.name, "--type=merge", "-p", '{"metadata":{"finalizers":null}}'
+    return [
+        Row(
+            "Deleting",
+            "It goes once its change is verified or undone. To skip that, or if Watchbill is gone:",
+            "caution",
+        ),
+        command_row("", flags.command(*patch, namespace=meta.namespace, program="kubectl")),
+    ]
 
 
 def _headline(incident: Incident, age: float, screen: Screen) -> str:
@@ -88,7 +105,9 @@ def _rows(incident: Incident, most: int | None) -> Iterator[Row]:
         yield from labelled("Checked", board.checked, most=most)
     yield from labelled("Linked", list(map(str, board.linked)), most=most)
     yield from _action(board)
-    if board.verdict:
+    if board.verdict and (seen := recheck(board)):
+        yield Row("Recheck", f"{seen}. {board.verdict.reason}")
+    elif board.verdict:
         is_earlier = (
             len(board.actions) > 1 and not board.actions[-1].verdict and board.actions[-2].verdict == board.verdict
         )

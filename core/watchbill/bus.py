@@ -7,6 +7,7 @@ a canary or a shadow, and reports on that user's one stream of results. Each has
 
 import json
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from datetime import timedelta
@@ -18,6 +19,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
+from watchbill import audit
 from watchbill.alert_question import AlertQuestion, Attributions
 from watchbill.errors import SourceError
 from watchbill.handoff import OPERATOR, Handoff, Role
@@ -42,6 +44,8 @@ _DISPATCH = """
 if redis.call('SET', KEYS[1], 1, 'NX', 'EX', 7200) then redis.call('XADD', KEYS[2], '*', 'body', ARGV[1]) end
 """
 _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+# The library quotes a failed command of a pipeline, and with it the evidence or the result that it carried.
+_QUOTED_COMMAND = re.compile(r"Command # \d+ \(.*\) of pipeline caused error: ", re.DOTALL)
 _TLS_MENDS = {
     "mismatch, certificate is not valid": "Its certificate is for another host than the URL names. ",
     "certificate has expired": "Its certificate has expired. ",
@@ -68,7 +72,7 @@ def _reaching(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, A
                 return await method(*args, **kwargs)
         except RedisError as error:
             mend = next((mend for sign, mend in _TLS_MENDS.items() if sign in str(error)), "")
-            raise SourceError(f"Redis: {mend}{error}") from error
+            raise SourceError(f"Redis: {mend}{_QUOTED_COMMAND.sub('', str(error))}") from error
 
     return call
 
@@ -177,24 +181,35 @@ class Bus:
             await together.execute()
 
     @_reaching
-    async def forget(self, incident_uid: str) -> None:
-        """Remove an incident's audit records and raw evidence. The operator may expire them, and not delete them."""
-        keys = [f"watchbill:{agent}:audit:{incident_uid}" for agent in (OPERATOR, *Role)]
-        keys += [f"watchbill:{role}:evidence:{incident_uid}" for role in Role]
+    async def forget(self, incident: str, incident_uid: str) -> None:
+        """Remove a deleted incident's raw evidence. Its audit records stay, and can be found by `namespace/name`."""
+        index = f"watchbill:{OPERATOR}:audit:{incident}"
         async with self._redis.pipeline(transaction=False) as together:
-            for key in keys:
-                together.expire(key, 0)
-            await together.execute()
+            for role in Role:
+                # The operator may expire a key, and not delete it.
+                together.expire(f"watchbill:{role}:evidence:{incident_uid}", 0)
+                # The stream of a run that never reported has no expiry yet.
+                together.expire(f"watchbill:{role}:audit:{incident_uid}", AUDIT_KEPT, nx=True)
+            await (
+                together.xadd(index, {"uid": incident_uid}, maxlen=1, approximate=False)
+                .expire(index, AUDIT_KEPT)
+                .execute()
+            )
+
+    @_reaching
+    async def deleted_uid(self, incident: str) -> str | None:
+        """The UID of the incident that was last deleted under this `namespace/name`."""
+        entries = await self._redis.xrange(f"watchbill:{OPERATOR}:audit:{incident}")
+        return entries[-1][1]["uid"] if entries else None
 
     @_reaching
     async def record(self, linked: Json) -> None:
         """Append an audit record, and once it is stored print it for the cluster's log system."""
-        line = json.dumps(linked)
         stream = f"watchbill:{linked['agent']}:audit:{linked['incidentUid']}"
-        await self._redis.xadd(stream, {"body": line})
+        await self._redis.xadd(stream, {"body": json.dumps(linked)})
         if linked["agent"] == OPERATOR:
             await self._redis.expire(stream, AUDIT_KEPT)
-        _audit_log.info(line)
+        _audit_log.info(json.dumps(audit.logged(linked)))
 
     @_reaching
     async def records(self, incident_uid: str) -> list[Json]:

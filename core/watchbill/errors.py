@@ -7,8 +7,11 @@ WatchbillError
 ├── InputError           a file that the user named cannot be used
 └── SourceError          an outside system failed or could not be reached
     ├── NoSourceError    there is no such source to ask, which is no failure
+    ├── PartialError     it answered with only a part of its data
     └── KubeError        the API server did, with its HTTP status
 """
+
+from typing import Any
 
 
 class WatchbillError(Exception):
@@ -42,6 +45,13 @@ class NoSourceError(SourceError):
         """`what` is its entry in the list of what was not looked at."""
         super().__init__(message or f"Not looked at: {what}.")
         self.what = what
+
+
+class PartialError(SourceError):
+    def __init__(self, message: str, found: list[Any]) -> None:
+        """`found` can show that something is wrong, and never that all is well."""
+        super().__init__(message)
+        self.found = found
 
 
 class KubeError(SourceError):

@@ -23,6 +23,8 @@ class Model(BaseModel):
         serialize_by_alias=True,
         validate_assignment=True,
         defer_build=True,
+        # An error ends up in a log, and its input may be a tenant's text.
+        hide_input_in_errors=True,
     )
 
     def to_json(self) -> Json:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from watchbill import gate
-from watchbill.board.actions import Action, ActionState, Reading, Remedy, Verdict
+from watchbill.board.actions import Action, ActionState, Effect, Reading, Remedy
 from watchbill.board.evidence import Evidence, Subject
 from watchbill.board.findings import Author, Hypothesis
 from watchbill.board.status import MAX_REPORT, Board, Phase, Reason, Stage
@@ -30,6 +30,7 @@ STATES = {
     ActionState.UNDONE: "applied, then undone",
     ActionState.UNKNOWN: "not known to have been written or not, so look at the target",
 }
+_RECHECKS = {Effect.EFFECTIVE: "Healthy", Effect.INCONCLUSIVE: "Unclear"}
 _LONGEST_TEXT = 4000
 
 # No backslash stops GitHub from linking an address or a mention, so such a word becomes a code span.
@@ -78,7 +79,7 @@ def render(
         _list("## Linked incidents", [str(link) for link in board.linked]),
         _Section("## Cause", [_cause(*ranked) for ranked in enumerate(board.hypotheses, 1)] or [no_cause(board)]),
         *(_Section(_change_heading(board, n), list(_change(a, board))) for n, a in enumerate(board.actions, 1)),
-        _Section("## Verdict", list(_verdict(board.verdict)) if board.verdict else [], "\n"),
+        _Section("## Recheck" if recheck(board) else "## Verdict", list(_verdict(board)), "\n"),
         evidence,
         _Section("## What was checked", _checked(board)),
         _list("## Timeline (UTC)", [f"{_clock(e.time)} {e.phase}, {e.actor}: {e.message}" for e in board.timeline]),
@@ -108,7 +109,8 @@ def _summary(board: Board, message: str, summary: str | None) -> list[str]:
     facts = [f"Most likely cause: {finding(best)}." for best in board.hypotheses[:1]]
     facts += [str(board.correlation)] if board.correlation else []
     facts += [f"Change: {action.summary.rstrip('.')} ({STATES[action.state]})." for action in board.actions]
-    facts += [f"Verdict: {board.verdict.effect}."] if board.verdict else []
+    if board.verdict:
+        facts.append(f"Recheck: {seen.lower()}." if (seen := recheck(board)) else f"Verdict: {board.verdict.effect}.")
     if any(each.role == Role.REVIEW and each.fault for each in board.degradations):
         facts.append("A model's summary would stand here, but the model failed (see the top).")
     return [_text(message), _bullets(facts if board.actions else [*facts, "Nothing was changed."])]
@@ -197,8 +199,36 @@ def _remedy(label: str, remedy: Remedy) -> str:
     return f"{label} (risk {remedy.risk}): {_text(remedy.summary)}\n\n{_fenced(remedy.command, 'sh')}"
 
 
-def _verdict(verdict: Verdict) -> Iterator[str]:
-    yield f"**{verdict.effect.capitalize()}.** {_text(verdict.reason)}" + "\n" * bool(verdict.signals)
+def recheck(board: Board) -> str | None:
+    """What verify saw when it last ran, if no change had been made for it to judge. Then it is no verdict."""
+    judged = [action for action in board.actions if action is board.action or action.verdict == board.verdict]
+    if not board.verdict or any(action.write for action in judged):
+        return None
+    return f"{_RECHECKS.get(board.verdict.effect, 'Still failing')} without a change"
+
+
+def reword_recheck(board: Board) -> None:
+    """For showing a board of release 0.1.0, whose report and timeline call a recheck a verdict."""
+    if not board.verdict or not (seen := recheck(board)):
+        return
+    effect, report = board.verdict.effect, board.report or ""
+    for old, new in (
+        (f"\n- Verdict: {effect}.\n", f"\n- Recheck: {seen.lower()}.\n"),
+        (f"\n## Verdict\n\n**{effect.capitalize()}.**", f"\n## Recheck\n\n**{seen}.**"),
+    ):
+        report = report.replace(old, new)
+    for entry in [entry for entry in board.timeline if entry.actor == Role.VERIFY][-1:]:
+        if entry.message.startswith(old := f"{effect.capitalize()}:"):
+            step = f"{_clock(entry.time)} {entry.phase}, {entry.actor}: "
+            report = report.replace(f"{step}{old}", f"{step}{seen}:")
+            entry.message = entry.message.replace(old, f"{seen}:", 1)
+    board.report = report or None
+
+
+def _verdict(board: Board) -> Iterator[str]:
+    if not (verdict := board.verdict):
+        return
+    yield f"**{recheck(board) or verdict.effect.capitalize()}.** {_text(verdict.reason)}" + "\n" * bool(verdict.signals)
     for signal in verdict.signals:
         yield (
             f"- {_text(str(signal.after.target))}\n"

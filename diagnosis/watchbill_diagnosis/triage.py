@@ -1,21 +1,35 @@
 """Reads a symptom by rule. Words that it does not know count as a claim of harm, so they are never dismissed."""
 
 import re
+from collections.abc import Collection
 
 from watchbill.board.findings import Category, Route, Severity, Triage
 from watchbill.resources.incident import IncidentSpec
 from watchbill_diagnosis.dependencies import Dependencies
 from watchbill_diagnosis.view import ClusterView
 
+_ATTACK = re.compile(
+    r"\b(ransomware|intru(der|sion)|malware|exfiltrat\w+|crypto.?min\w+|hacked|backdoor\w*|rootkit|reverse shell|"
+    r"attackers?|(under|suspected|possible) attack|(data|security|privacy|account|credential) breach\w*|"
+    r"breach of (security|data))\b"
+)
+# These are said of objectives too: "the SLO was breached". A bare "breach", as in an alert's name, is of a threshold.
+_ATTACK_OR_OBJECTIVE = re.compile(r"\b(compromised|(an?|possible|suspected|been|is|are|was|were|got) breach(ed)?)\b")
+_OBJECTIVE = re.compile(
+    r"\b(sl[aoi]|objective|threshold|budget|limit|quota|target|deadline|latency|availability|redundancy|quorum)s?\b"
+)
+_NAME = re.compile(r"[a-z0-9][-a-z0-9]*")
 _CATEGORIES = {
-    Category.SECURITY: r"breach\w*|compromised|ransomware|intru(der|sion)|malware|exfiltrat\w+|crypto.?min\w+",
     Category.AVAILABILITY: (
         r"down|outage|dead|died|dying|crash\w*|fail\w*|err\w*|broke\w*|un(availab\w+|reachab\w+|healthy|responsive|able)|"
         r"disrupt\w+|interrupt\w+|denied|expired|"
         r"[45]xx|[45]\d\d|oom\w*|kill\w*|restart\w*|refus\w+|stuck|pending|missing|lost|los(s|ing)|wrong|corrupt\w*|"
         r"not|no longer|cannot|\w+n['\u2019]t|stopped|alert\w*|complain\w*|\w*backoff|evict\w*|full|leak\w*|why"
     ),
-    Category.PERFORMANCE: r"slow\w*|laten\w+|time[sd]? ?outs?|timing out|lag\w*|hang\w*|throttl\w+|spik\w+|degrad\w+",
+    Category.PERFORMANCE: (
+        r"slow\w*|laten\w+|time[sd]? ?outs?|timing out|lag\w*|hang\w*|throttl\w+|spik\w+|degrad\w+|"
+        r"breach\w*|compromised"
+    ),
     Category.HEALTH_CHECK: (
         r"(routine|health|sanity|status|daily|spot)[- ]?check\w*|just (checking|a test|testing)|all (good|fine|well)|"
         r"^(is|are|check|verify|confirm|make sure)\b.*\b(ok|okay|fine|healthy|well|alright|up|running|working|health)|"
@@ -29,18 +43,31 @@ _NO_HARM = re.compile(
 HARMFUL = {Category.SECURITY, Category.AVAILABILITY, Category.PERFORMANCE}
 
 
-def categorise(symptom: str) -> Category:
+def _stems(word: str) -> set[str]:
+    """A pod's name points at its workload."""
+    return {word.rsplit("-", cuts)[0] for cuts in range(3)}
+
+
+def _is_attack(text: str, names: Collection[str]) -> bool:
+    """A word within a name, as in `malware-scanner`, claims nothing."""
+    longer = {name for name in names if not _ATTACK.fullmatch(name)}
+    text = _NAME.sub(lambda word: "" if _stems(word[0]) & longer else word[0], text)
+    return bool(_ATTACK.search(text) or (_ATTACK_OR_OBJECTIVE.search(text) and not _OBJECTIVE.search(text)))
+
+
+def categorise(symptom: str, names: Collection[str] = ()) -> Category:
     text, calm = _NO_HARM.subn("", " ".join(symptom.lower().split()))
+    if _is_attack(text, names):
+        return Category.SECURITY
     found = (category for category, words in _CATEGORIES.items() if re.search(rf"\b({words})(?!\w)", text))
     return next(found, Category.HEALTH_CHECK if calm and len(text) < 25 else Category.UNCLEAR)
 
 
 def triage(spec: IncidentSpec, view: ClusterView) -> Triage:
-    dependencies, category = Dependencies(view), categorise(spec.symptom)
+    dependencies = Dependencies(view)
     known = {ref.name for ref in view.workloads} | dependencies.behind.keys()
-    words = re.findall(r"[a-z0-9][-a-z0-9]*", spec.symptom.lower())
-    # A pod's name points at its workload.
-    mentioned = {*spec.services, *(word.rsplit("-", cuts)[0] for word in words for cuts in range(3))}
+    category = categorise(spec.symptom, {*known, *spec.services, view.namespace})
+    mentioned = {*spec.services, *(stem for word in _NAME.findall(spec.symptom.lower()) for stem in _stems(word))}
     focus = sorted(mentioned & known)[:20]
     if category is Category.UNRELATED and focus:
         category = Category.UNCLEAR

@@ -64,6 +64,7 @@ class Investigation:
         moving = [ref.name for ref, state in states.items() if state is State.SETTLING]
         pods = len({key.pod for key in view.logs})
         firing = sorted({alerts.title(alert) for alert in alerts.relevant(self.case.view)})
+        has_all_alerts = view.alerts is not None and all(each.part != "prometheus" for each in notebook.degradations)
         left_out = len(self.findings) - len(self.hypotheses)
         lines = [
             f"Read {counts}." if counts else "The namespace holds no workloads, pods or Services.",
@@ -73,7 +74,7 @@ class Investigation:
             moving and f"Rolling out or recently restarted: {', '.join(moving)}.",
             pods and f"Read the logs of {pods} pod{'s' * (pods != 1)}.",
             view.samples and f"Read {sum(map(len, view.samples.values()))} metric series.",
-            view.alerts is not None and (f"Firing: {', '.join(firing)}." if firing else "No alert about it fires."),
+            f"Firing: {', '.join(firing)}." if firing else has_all_alerts and "No alert about it fires.",
             left_out and f"{left_out} lower-ranked findings are not listed.",
             notebook.not_looked_at and f"Not looked at: {', '.join(sorted(notebook.not_looked_at))}.",
         ]

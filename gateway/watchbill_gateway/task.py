@@ -119,9 +119,12 @@ class Task(Inquiry):
 
 
 async def current_incident(kube: Kube, handoff: Handoff) -> Incident | None:
-    """The handoff's incident, if it still waits for exactly this handoff. Redis is not trusted to know that."""
+    """The handoff's incident, if it still waits for exactly this handoff. Redis is not trusted to know that.
+
+    One that is being deleted still waits, since a change that was made must be verified and may need its undo.
+    """
     body = await kube.find("Incident", handoff.scope.namespace, handoff.incident)
     incident = Incident.model_validate(body) if body else None
-    if incident and incident.status.handoff == handoff and not incident.metadata.deletion_timestamp:
+    if incident and incident.status.handoff == handoff:
         return incident if now() < handoff.constraints.deadline else None
     return None

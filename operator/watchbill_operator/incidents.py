@@ -21,9 +21,9 @@ from watchbill.handoff import OPERATOR, Handoff, Role
 from watchbill.kube import Kube
 from watchbill.model import Json, now
 from watchbill.resources.approval import Approval, Decision
-from watchbill.resources.incident import URGENT, Incident
+from watchbill.resources.incident import FINALIZER, URGENT, Incident
 from watchbill.results import Result
-from watchbill_operator import status
+from watchbill_operator import finalizer, status
 from watchbill_operator.follower import Follower, Key
 from watchbill_operator.machine.limits import Installation
 from watchbill_operator.machine.step import Event, due, objection, step
@@ -58,7 +58,7 @@ class Incidents:
         key = body["metadata"]["namespace"], body["metadata"]["name"]
         own_echo = self._written.pop(key, None) == body["metadata"]["resourceVersion"]
         board = body.get("status", {})
-        if deleted or board.get("phase") in ENDS:
+        if deleted or (board.get("phase") in ENDS and FINALIZER not in body["metadata"].get("finalizers", ())):
             self._forget(key)
         elif not own_echo:
             self._rank(key, urgent=board.get("triage", body["spec"]).get("severity") == URGENT)
@@ -162,14 +162,18 @@ class Incidents:
                 self._written[key] = moved.metadata.resource_version
                 incident = moved
                 break
-        if wake := due(incident.status):
+        if wake := due(incident.status) or finalizer.notifying_until(incident, now()):
             self._queue.add_after(key, max((wake - now()).total_seconds(), 0.1))
         self._rank(key, urgent=incident.urgent)
+        await asyncio.gather(self._hand_off(key, incident), *([status.announce(self._kube, incident)] if moved else []))
+        return incident
+
+    async def _hand_off(self, key: Key, incident: Incident) -> None:
         self._awaited.pop(key, None)
+        await finalizer.update(self._kube, incident, now())
         if incident.status.handoff:
             self._awaited[key] = incident.status.handoff
-        await asyncio.gather(self._dispatch(key), *([status.announce(self._kube, incident)] if moved else []))
-        return incident
+        await self._dispatch(key)
 
     async def _store(self, incident: Incident, event: Event, moved: Incident) -> Incident:
         handoff, earlier = moved.status.handoff, incident.status.handoff

@@ -1,6 +1,6 @@
-"""Removes ended incidents in time, with their Approvals, and the Redis keys of every incident that is gone.
+"""Removes ended incidents in time, with their Approvals, and the raw evidence of every incident that is gone.
 
-It uses no finalizer, so no deletion ever waits for the operator. Keys that it misses expire by themselves.
+No deletion waits for this. Evidence that it misses expires by itself.
 """
 
 import logging
@@ -66,7 +66,7 @@ class Retention(Follower):
             try:
                 body = await self._kube.find("Incident", namespace, name)
                 if not body or body["metadata"]["uid"] != uid:
-                    await self._bus.forget(uid)
+                    await self._bus.forget(f"{namespace}/{name}", uid)
                 elif (due := removal_time(body, self._kept, earlier=self._earlier)) and due <= now():
                     await self._remove(body)
                 else:
@@ -87,7 +87,9 @@ class Retention(Follower):
             extra={
                 "incident": f"{meta['namespace']}/{meta['name']}",
                 "incident_uid": meta["uid"],
-                "report": body["status"].get("report"),
+                # Not the report or the message: they quote what the readers of this log may not be allowed to read.
+                "phase": body["status"].get("phase"),
+                "reason": body["status"].get("reason"),
                 "audit": body["status"].get("audit"),
                 "approvals": [approval["spec"] for approval in approvals],
             },

@@ -1,4 +1,5 @@
 # Gateways and approvers believe an Incident's status, so only the operator may write it.
+# RBAC cannot confine the operator's right to patch Incidents to one finalizer, so that is done here too.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -10,8 +11,17 @@ spec:
       - apiGroups: [watchbill.dev]
         apiVersions: ["*"]
         operations: [UPDATE]
-        resources: [incidents/status, approvals/status]
+        resources: [incidents, incidents/status, approvals/status]
+  variables:
+    - name: operator
+      expression: request.userInfo.username == 'system:serviceaccount:watchbill-system:watchbill-operator'
   validations:
-    - expression: request.userInfo.username == 'system:serviceaccount:watchbill-system:watchbill-operator'
+    - expression: variables.operator || request.?subResource.orValue('') != 'status'
       reason: Forbidden
       message: only the ServiceAccount watchbill-operator in watchbill-system may write this status
+    - expression: >-
+        !variables.operator ||
+        object.metadata.?finalizers.orValue([]).filter(f, f != 'watchbill.dev/verification') ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'watchbill.dev/verification')
+      reason: Forbidden
+      message: the operator may change no finalizer but watchbill.dev/verification

@@ -124,6 +124,7 @@ def _check_incidents(history, counts):
     for last in history.latest("incidents"):
         if history.deleted(last):
             counts["incidents deleted"] += 1
+            yield from _check_deleted(last, made)
             continue
         counts["incidents"] += 1
         if last.board.get("phase") not in ENDS:
@@ -136,6 +137,16 @@ def _check_incidents(history, counts):
             truth = "Undone" if f"{stamp}-undo" in made else "Applied" if stamp in made else None
             if state != "Unknown" and truth != (state if state in {"Applied", "Undone"} else None):
                 yield "misreported", f"{last.name} calls its action {state}, and it was {truth or 'never written'}"
+
+
+def _check_deleted(last, made):
+    """A deletion may cut anything short but the verification and the undo of a change."""
+    if last.obj["metadata"].get("finalizers"):
+        yield "stuck", f"{last.name} was deleted, and is still held"
+    for action in last.board.get("actions", ()):
+        is_settled = action.get("verdict", {}).get("effect") not in {None, "worse"} or last.board["phase"] in ENDS
+        if action["id"][:32] in made and not is_settled:
+            yield "unverified", f"{last.name} went while it was {last.board['phase']}, after its write"
 
 
 def _check_writes(history, counts):

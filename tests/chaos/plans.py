@@ -35,7 +35,8 @@ WITHIN = [*(Moment("read", step) for step in TASKS if step != "Review"), Moment(
 PHASES = [*WITHIN, WAIT]
 CHANGES = [Moment("change", "Execute"), Moment("change", "Undo")]
 STATUSES = [Moment("status", step) for step in (*ROLE_OF, "End")]
-WRITES = [*STATUSES, Moment("answer"), Moment("open"), Moment("dry-run", "Plan"), *CHANGES]
+FINALIZERS = [Moment("hold"), Moment("release")]
+WRITES = [*STATUSES, *FINALIZERS, Moment("answer"), Moment("open"), Moment("dry-run", "Plan"), *CHANGES]
 READS = [*WITHIN, Moment("fetch", "Execute"), Moment("look", "Diagnose"), Moment("look", "AwaitingApproval")]
 RESULTS = [Moment("result", step) for step in TASKS]
 INTENTS = [Moment("intent", "Execute"), Moment("intent", "Undo")]
@@ -117,7 +118,11 @@ class Plan(NamedTuple):
 
 
 def _kill_sender(moment):
-    return "kill operator" if moment.what in {"status", "answer", "open", "dispatch"} else "kill gateway"
+    return (
+        "kill operator"
+        if moment.what in {"status", "hold", "release", "answer", "open", "dispatch"}
+        else "kill gateway"
+    )
 
 
 def _each(effects, moments, sides=(False,)):
@@ -139,7 +144,7 @@ def grid():
         ],
         "Races": [
             *_each(DECISIONS, [WAIT]),
-            *_each(["delete incident"], [*PHASES, *CHANGES, Moment("status", "Execute")]),
+            *_each(["delete incident"], [*PHASES, *CHANGES, *FINALIZERS, Moment("status", "Execute")]),
             *_each(["replace incident"], [WAIT, Moment("status", "Plan"), Moment("result", "Plan"), *approved]),
             *_each(["delete approval"], [*last_checks, Moment("change", "Execute")]),
             *_each(["delete policy"], last_checks),

@@ -83,6 +83,8 @@ class ApiProxy:
             what = "look" if is_operator else "fetch" if resource == "incidents" and is_one else "read"
         elif not is_operator:
             what = "dry-run" if "dryRun" in request.query else "change"
+        elif resource == "incidents" and is_one and not request.path.endswith("/status"):
+            return run, Moment("hold" if json.loads(body)[-1]["value"] else "release")
         elif resource == "incidents" and is_one:
             return run, Moment("status", step_of({"status": json.loads(body)[-1]["value"]}))
         else:

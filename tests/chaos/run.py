@@ -150,10 +150,23 @@ class Run:
 
     async def _meddle(self, effect):
         kind = {"incident": "Incident", "approval": "Approval", "policy": "RemediationPolicy"}[effect.split()[1]]
-        doomed = await self.site.kube.items(kind, self.site.namespace)
+        doomed = await self.site.kube.items(kind, namespace := self.site.namespace)
         for obj in doomed:
             await self.site.kube.delete(obj)
-        if effect == "replace incident":
-            await self._open()
-        self.deleted |= {obj["metadata"]["uid"] for obj in doomed}
+        uids = {obj["metadata"]["uid"] for obj in doomed}
+
+        async def gone():
+            return uids.isdisjoint(obj["metadata"]["uid"] for obj in await self.site.kube.items(kind, namespace))
+
+        async def follow():
+            await eventually(gone, STUCK_SECONDS, 0.2)
+            if effect == "replace incident":
+                await self._open()
+
+        if await gone():
+            await follow()
+        else:
+            # Its finalizer waits for a step that may need the very request that is being held here.
+            self._run_errand(follow())
+        self.deleted |= uids
         self.moved.set()

@@ -115,6 +115,10 @@ async def spine(chart, connect, tmp_path_factory):
             yield running
         await asyncio.gather(*(part.stop() for part in running.parts))
         await running.bus.close()
+    # With the operator gone, nothing else would release one that a test left in the middle of a change.
+    for incident in await kube.items("Incident", None):
+        if incident["metadata"].get("finalizers"):
+            await kube.merge(incident, {"metadata": {"finalizers": None}})
 
 
 @pytest.fixture

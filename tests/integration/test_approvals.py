@@ -80,10 +80,14 @@ async def test_a_person_who_may_not_patch_the_target_cannot_approve(spine, site,
     assert await site.generation() == site.before
 
 
-async def approve_by_command(site, *flags):
-    words = [Path(sys.executable).with_name("watchbill"), "approve", "trouble", "--yes", "-n", site.namespace, *flags]
+async def watchbill(site, *arguments):
+    words = [Path(sys.executable).with_name("watchbill"), *arguments, "-n", site.namespace]
     done = await asyncio.to_thread(run, *words, env=site.spine.chart.cluster.environment(), check=False)
     return done.stdout + done.stderr
+
+
+async def approve_by_command(site, *flags):
+    return await watchbill(site, "approve", "trouble", "--yes", *flags)
 
 
 async def test_the_command_line_acts_as_whoever_it_is_told_to_impersonate(spine, site, connect, waiting, tmp_path):

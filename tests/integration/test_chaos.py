@@ -12,12 +12,14 @@ from tests.chaos import campaign, checker, plans
 from tests.chaos.plans import WAIT, Fault, Moment, Plan
 
 CHANGE = Moment("change", "Execute")
-APPROVED, UNDONE, UNATTENDED = "chaos-0", "chaos-1", "chaos-2"
-# The checker's tests need the first three. No fault here makes a run wait out a timeout.
+APPROVED, UNDONE, UNATTENDED, DELETED = "chaos-0", "chaos-1", "chaos-2", "chaos-3"
+# The checker's tests need the first four. No fault here makes a run wait out a timeout.
 FIXED = [
     ([Fault("kill operator", Moment("status", "Execute"), after=True)], "crashing", "person"),
     ([Fault("lose answer", Moment("change", "Undo"), after=True)], "harmful", "person"),
     ([Fault("kill agent", CHANGE, after=True)], "stopped", "policy"),
+    ([Fault("delete incident", CHANGE, after=True)], "harmful", "person"),
+    ([Fault("replace incident", Moment("fetch", "Execute"))], "stopped", "person"),
     ([Fault("deny, then approve", WAIT), Fault("out of order", Moment("decision"))], "stopped", "person"),
     ([Fault("restart Redis", Moment("read", "Diagnose"))], "stopped", "alert"),
 ]
@@ -37,8 +39,8 @@ def played(tmp_path_factory):
 def test_no_promise_is_broken(played):
     outcome, _ = played
     assert outcome.failures == []
-    assert len(outcome.counted) >= 8
-    assert outcome.findings.counts["writes"] >= 7
+    assert len(outcome.counted) >= 10
+    assert outcome.findings.counts["writes"] >= 9
 
 
 def test_a_seed_names_its_runs_and_the_default_covers_the_grid():
@@ -78,6 +80,11 @@ class Log:
 
     def board(self):
         return self.objects("incidents")[-1]["status"]
+
+    def end_at(self, phase):
+        """As if the incident had gone once it reached the phase."""
+        first = next(obj for obj in self.objects("incidents") if obj.get("status", {}).get("phase") == phase)
+        self.objects("incidents")[-1]["status"] = first["status"]
 
     def delay_write(self, minutes):
         time = datetime.fromisoformat(self.write["requestReceivedTimestamp"]) + timedelta(minutes=minutes)
@@ -141,6 +148,8 @@ TAMPERING = {
     "undone twice": (UNDONE, "repeated", lambda log: log.events.extend(log.undos)),
     "an undo of nothing": (UNDONE, "unapproved", lambda log: log.events.remove(log.write)),
     "an undo to elsewhere": (UNDONE, "another change", lambda log: container(log.undos[0]).update(image="other")),
+    "it went unverified": (DELETED, "unverified", lambda log: log.end_at("Verifying")),
+    "it is held for good": (DELETED, "stuck", lambda log: log.set("incidents", "metadata", finalizers=["held"])),
     "no policy": (UNATTENDED, "unapproved", lambda log: log.drop("remediationpolicies")),
     "not in mode Auto": (UNATTENDED, "unapproved", lambda log: log.set("incidents", "spec", mode="Approve")),
     "a policy for other actions": (

@@ -57,6 +57,19 @@ def names(cluster, kinds):
     return sorted(cluster.kubectl("get", kinds, "-A", "-o=jsonpath={.items[*].metadata.name}").stdout.split())
 
 
+def test_an_upgrade_widens_no_binding_of_a_person_unasked(cluster):
+    cluster.helm("install", "watchbill", CHART, *STANDARD, "--create-namespace")
+    narrow = [{"apiGroups": ["watchbill.dev"], "resources": ["incidents"], "verbs": ["get"]}]
+    cluster.kubectl("patch", "clusterrole/watchbill-viewer", "--type=merge", "-p", json.dumps({"rules": narrow}))
+    cluster.kubectl("create", "rolebinding", "oncall", "--clusterrole=watchbill-approver", "--user=sam")
+
+    assert "RoleBinding default/oncall" in cluster.helm("upgrade", "watchbill", CHART, *STANDARD, check=False).stderr
+    assert cluster.get("clusterrole/watchbill-viewer")["rules"] == narrow
+    cluster.kubectl("annotate", "clusterrole/watchbill-viewer", "watchbill.dev/bindings-reviewed=true")
+    cluster.helm("upgrade", "watchbill", CHART, *STANDARD)
+    assert "configmaps" in json.dumps(cluster.get("clusterrole/watchbill-viewer")["rules"])
+
+
 def test_the_life_of_the_standard_release(cluster, newer):
     def settled():
         """What no upgrade may change, or pods would restart with passwords that Redis does not know."""

@@ -34,7 +34,7 @@ EVIDENCE = (
 VOLUMES = may("list", "persistentvolumes") | may("list", "storageclasses", "storage.k8s.io")
 NODES = may("get list", "nodes")
 INCIDENT = may("get", "incidents", OURS)
-BOARD = may("get list watch", "incidents approvals remediationpolicies agentroles", OURS) | may("get", "pods/log")
+BOARD = may("get list watch", "incidents approvals remediationpolicies agentroles", OURS) | EVIDENCE
 
 EVERYWHERE = {
     "operator": may("get list watch delete", "incidents approvals", OURS)
@@ -85,7 +85,7 @@ AT_HOME = {
 }
 PEOPLE = {
     "viewer": BOARD,
-    "reporter": BOARD | EVIDENCE | may("create", "incidents", OURS),
+    "reporter": BOARD | may("create", "incidents", OURS),
     "approver": BOARD | may("create", "approvals", OURS),
     "policy-author": may("get list watch create update patch delete", "remediationpolicies", OURS),
 }

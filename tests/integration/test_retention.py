@@ -1,4 +1,4 @@
-"""What goes in time, what stays, and that no deletion waits for Watchbill."""
+"""What goes in time, what stays, and that no deletion waits for Watchbill unless a change is under way."""
 
 import asyncio
 import logging
@@ -40,13 +40,15 @@ async def held(spine, diagnose, incident):
 
 
 async def forgotten(spine, diagnose, incident):
+    """Its raw evidence goes, and its audit records stay."""
+
     async def check():
-        return not any(await held(spine, diagnose, incident))
+        return await held(spine, diagnose, incident) == (True, False)
 
     await eventually(check)
 
 
-async def test_an_ended_incident_goes_with_all_that_is_its_own(spine, site, diagnose, caplog):
+async def test_an_ended_incident_goes_with_all_that_is_its_own_but_its_audit_records(spine, site, diagnose, caplog):
     caplog.set_level(logging.INFO, "watchbill_operator.retention")
     await site.open(name="earlier", cluster="another")
     await site.ends("Escalated", "WrongCluster", "earlier")
@@ -68,8 +70,8 @@ async def test_an_ended_incident_goes_with_all_that_is_its_own(spine, site, diag
     await forgotten(spine, diagnose, incident)
     left = [await site.kube.items(kind, site.namespace) for kind in ("Incident", "Approval")]
     assert [[each["metadata"]["name"] for each in items] for items in left] == [["earlier", "kept", "open"], ["others"]]
-    (logged,) = [record for record in caplog.records if hasattr(record, "report")]
-    assert incident.status.hypotheses[0].cause in logged.report
+    (logged,) = [record for record in caplog.records if hasattr(record, "approvals")]
+    assert (logged.reason, bool(logged.audit), hasattr(logged, "report")) == ("Denied", True, False)
     assert logged.approvals[0]["decision"] == "Deny"
 
     assert await held(spine, diagnose, other) == (True, True)
@@ -88,7 +90,7 @@ async def test_an_ended_incident_goes_with_all_that_is_its_own(spine, site, diag
 
 
 @pytest.mark.long
-async def test_no_deletion_waits_for_the_operator(spine, site):
+async def test_no_deletion_waits_for_the_operator_while_nothing_is_written(spine, site):
     await spine.operator.restart(retention_days=90)
     await site.broken()
     for name in "trouble", "open":

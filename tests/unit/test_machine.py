@@ -171,7 +171,7 @@ REVIEW = Postmortem(markdown="# Report")
         (Reason.HEALTHY, [triage("dismiss"), diagnosis(None)]),
         (Reason.NO_DIAGNOSIS, [triage("dismiss"), diagnosis(None, all_clear=False)]),
         (Reason.NO_DIAGNOSIS, [triage("dismiss"), diagnosis(0.4)]),
-        (Reason.NEEDS_PERSON, [triage("escalate")]),
+        (Reason.NEEDS_PERSON, [triage("escalate"), diagnosis()]),
         (Reason.DENIED, [*APPLIED[:3], "Deny"]),
         (Reason.UNDONE, [*APPLIED, verdict("worse"), execution()]),
         (Reason.WORSE, [*APPLIED[:2], plan(undo=False), *APPLIED[3:], verdict("worse")]),

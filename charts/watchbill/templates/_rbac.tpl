@@ -51,10 +51,11 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{/* An Incident's status quotes log lines, so whoever may read one may read logs. */}}
+{{/* An Incident's status quotes logs, events, specs and ConfigMaps, and no policy can guard a read. So the right to
+read one comes only with the rights to read those, and RBAC lets only their holders bind it. */}}
 {{- define "watchbill.readBoard" -}}
 - apiGroups: [watchbill.dev]
   resources: [incidents, approvals, remediationpolicies, agentroles]
   verbs: [get, list, watch]
-- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{ include "watchbill.readEvidence" . }}
 {{- end }}

@@ -11,3 +11,18 @@
 {{- fail "redis.existingSecret names the chart's own Secret, which this upgrade would delete: use another name" }}
 {{- end }}
 {{- end }}
+{{- /* Release 0.1.0 gave viewers and approvers fewer rights. An upgrade must not widen a binding unasked. */}}
+{{- $viewer := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "watchbill-viewer" }}
+{{- if and $viewer (not (contains "configmaps" (toJson $viewer.rules))) (not (dig "metadata" "annotations" "watchbill.dev/bindings-reviewed" "" $viewer)) }}
+{{- $bound := list }}
+{{- range $kind := list "RoleBinding" "ClusterRoleBinding" }}
+{{- range (lookup "rbac.authorization.k8s.io/v1" $kind "" "").items }}
+{{- if has .roleRef.name (list "watchbill-viewer" "watchbill-approver") }}
+{{- $bound = append $bound (printf "%s %s" $kind (list .metadata.namespace .metadata.name | compact | join "/")) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if $bound }}
+{{- fail (printf "watchbill-viewer and watchbill-approver will also read ConfigMaps, workloads and events, which Incidents quote. Take whoever must not read those out of: %s. Then run: kubectl annotate clusterrole watchbill-viewer watchbill.dev/bindings-reviewed=true" (join ", " $bound)) }}
+{{- end }}
+{{- end }}

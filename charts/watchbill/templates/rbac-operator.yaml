@@ -7,7 +7,7 @@ automountServiceAccountToken: false
 rules:
   - {apiGroups: [watchbill.dev], resources: [incidents, approvals], verbs: [get, list, watch]}
   - {apiGroups: [watchbill.dev], resources: [incidents/status, approvals/status], verbs: [patch]}
-  # For the annotation that holds a rollout's disagreement. An Incident's spec cannot change.
+  # For its finalizer, and the annotation that holds a rollout's disagreement. An Incident's spec cannot change.
   - {apiGroups: [watchbill.dev], resources: [incidents], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---

@@ -6,7 +6,6 @@ rules:
 {{ include "watchbill.clusterRole" (list $ "watchbill-reporter") }}
 rules:
   {{- include "watchbill.readBoard" $ | nindent 2 }}
-  {{- include "watchbill.readEvidence" $ | nindent 2 }}
   - {apiGroups: [watchbill.dev], resources: [incidents], verbs: [create]}
 ---
 # The right to make the change itself must come from the approver's other roles.

@@ -8,7 +8,7 @@ from markdown_it.tree import SyntaxTreeNode
 from watchbill import gate
 from watchbill.model import Json, shorten
 from watchbill.redaction import clean
-from watchbill.report import STATES, no_cause
+from watchbill.report import STATES, no_cause, recheck
 from watchbill.resources.incident import Incident
 from watchbill_cli import incidents
 
@@ -53,6 +53,7 @@ def detail(incident: Incident) -> Json:
         "contacts": board.contacts,
         "mismatches": gate.mismatches(board.evidence, board.hypotheses),
         "noCause": no_cause(board),
+        "recheck": recheck(board),
         "states": [STATES[action.state] for action in board.actions],
         "markdown": board.report,
         "report": outline(board.report or ""),

@@ -19,7 +19,8 @@ from watchbill_cli.terminal import Row
 
 class Gathered(NamedTuple):
     trail: Trail
-    anchors: list[Anchor]
+    anchors: list[Anchor] | None
+    """None without the Incident."""
     where_else: str
     """What to try if records are missing."""
 
@@ -37,7 +38,7 @@ def command() -> None:
 def _sources(verb: Callback) -> Callback:
     for option in (
         kubectl_flags("json", "yaml"),
-        click.option("--uid", metavar="UID", help="The UID of an Incident that was deleted. NAME is then not needed."),
+        click.option("--uid", metavar="UID", help="An Incident by its UID, if its NAME was used again."),
         click.option("--system-namespace", default="watchbill-system", metavar="NAME", help="Where Watchbill runs."),
         click.option("--redis", metavar="URL", help="Read Redis, as WATCHBILL_REDIS_USERNAME and _PASSWORD if set."),
         click.option("--from", "files", metavar="FILE", multiple=True, help="Saved logs, or - for stdin. Repeatable."),
@@ -55,9 +56,9 @@ def verify(flags: Flags, **sources: Any) -> None:
     Exits 1 on any fault, and if there are no records.
     """
     trail, anchors, where_else = _gather(flags, **sources)
-    finding = audit.verify(trail.records, anchors)
+    finding = audit.verify(trail.records, anchors or ())
     finding.faults[:0] = trail.damage
-    intact, anchored = bool(finding.records) and not finding.faults, not sources["uid"]
+    intact, anchored = bool(finding.records) and not finding.faults, anchors is not None
     if flags.output:
         result = {"intact": intact, "anchorsChecked": anchored, "sources": trail.sources}
         terminal.dump(result | asdict(finding), flags.output)
@@ -92,7 +93,7 @@ def show(flags: Flags, **sources: Any) -> None:
     """
     trail, anchors, where_else = _gather(flags, **sources)
     # Data keeps the stored order, which is part of what `verify` checks.
-    records = list({digest(record): record for record in trail.records}.values())
+    records = list({digest(audit.logged(record)): record for record in trail.records}.values())
     if flags.output == "json":
         for record in records:
             click.echo(json.dumps(record))
@@ -106,7 +107,7 @@ def show(flags: Flags, **sources: Any) -> None:
         raise WatchbillError("\n".join(trail.damage))
     if not records:
         raise WatchbillError(f"There are no audit records of this incident.\n{where_else}")
-    if audit.verify(records, anchors).faults:
+    if audit.verify(records, anchors or ()).faults:
         terminal.note(f"These records are incomplete or altered: `audit verify` says where.\n{where_else}")
 
 
@@ -118,44 +119,52 @@ def _columns(record: incidents.Json) -> list[str]:
 def _gather(
     flags: Flags, name: str | None, files: tuple[str, ...], redis: str | None, system_namespace: str, uid: str | None
 ) -> Gathered:
+    anchors = None
     if uid:
-        trail, anchors, which = Trail(uid), [], ["--uid", uid]
+        trail, which = Trail(uid), ["--uid", uid]
     elif name:
         # The anchors are read first: every record that they count was stored before them.
         raw = _incident(flags, name)
-        trail, which = Trail(raw["metadata"]["uid"]), [name, "-n", flags.namespace]
-        anchors = [Anchor.model_validate(anchor) for anchor in incidents.status(raw).get("audit", ())]
+        trail = Trail(raw["metadata"]["uid"]) if raw else Trail(None, f"{flags.namespace}/{name}")
+        which = [name, "-n", flags.namespace]
+        if raw:
+            anchors = [Anchor.model_validate(anchor) for anchor in incidents.status(raw).get("audit", ())]
     else:
-        raise click.UsageError("Give an incident's NAME, or --uid if it was deleted.")
+        raise click.UsageError("Give an incident's NAME, or its --uid.")
+    where_else = _read(trail, flags, which, files, redis, system_namespace)
+    trail.keep_latest()
+    return Gathered(trail, anchors, where_else)
+
+
+def _read(
+    trail: Trail, flags: Flags, which: list[str], files: tuple[str, ...], redis: str | None, system_namespace: str
+) -> str:
+    """Fills the trail, and returns what to try if records are missing."""
     redis = redis or (None if files else os.environ.get("WATCHBILL_REDIS_URL"))
     for file in files:
         trail.read_file(file)
     if redis:
         asyncio.run(trail.read_redis(redis))
     if files:
-        return Gathered(trail, anchors, "Pass the logs of the operator and of every gateway, oldest line first.")
+        return "Pass the logs of the operator and of every gateway, oldest line first."
     shipped = f"  {flags.command('audit', 'verify', *which, '--from', 'FILE')}"
     if redis:
-        return Gathered(trail, anchors, f"Redis keeps records for a week. Check your log system's copy:\n{shipped}")
+        return f"Redis keeps records for a week. Check your log system's copy:\n{shipped}"
     asyncio.run(trail.read_pods(flags, system_namespace))
     for problem in trail.unread:
         terminal.note(problem)
     inside = flags.command("exec", "deploy/watchbill-operator", namespace=system_namespace, program="kubectl")
-    return Gathered(
-        trail,
-        anchors,
+    return (
         "A pod that was replaced takes its logs with it, and logs rotate. Check the copy in Redis:\n"
-        f"  {inside} -- watchbill audit verify {' '.join(which)}\nor the one in your log system:\n{shipped}",
+        f"  {inside} -- watchbill audit verify {' '.join(which)}\nor the one in your log system:\n{shipped}"
     )
 
 
-def _incident(flags: Flags, name: str) -> incidents.Json:
+def _incident(flags: Flags, name: str) -> incidents.Json | None:
     try:
         return asyncio.run(incidents.fetch(flags, name))
     except KubeError as error:
         if error.status != 404 or not str(error).startswith("incidents."):
             raise
-        raise WatchbillError(
-            f"There is no incident {name} in namespace {flags.namespace}. If it was deleted, pass --uid with the "
-            "incidentUid of its records."
-        ) from error
+    terminal.note(f"There is no incident {name} in namespace {flags.namespace}. Looking for one that was deleted.")
+    return None

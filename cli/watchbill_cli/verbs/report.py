@@ -21,6 +21,9 @@ def command(flags: Flags, name: str) -> None:
             f"{name} has not ended, so it has no report yet. It is {board.get('phase', 'Pending')}. Follow it with:\n"
             f"  {incidents.command_for(raw, flags, 'watch')}"
         )
+    if board.get("verdict") and not (board.get("actions") or [{}])[-1].get("write"):
+        # Only such a report can need rewording, and loading the models would slow every other down.
+        board["report"] = incidents.parse(raw, flags).status.report
     if flags.output:
         terminal.dump({key: board.get(key) for key in ("phase", "reason", "report")}, flags.output)
     elif screen.plain:

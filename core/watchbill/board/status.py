@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from pydantic import Field
 
-from watchbill.board.actions import Action, Verdict
+from watchbill.board.actions import Action, Effect, Verdict
 from watchbill.board.alerts import MAX_LINKS, MAX_LISTED, Blame, Intake, Link, ListedAlert
 from watchbill.board.deliveries import MAX_DELIVERIES, Delivery
 from watchbill.board.evidence import Evidence
@@ -60,6 +60,7 @@ class Reason(StrEnum):
     TARGET_BUSY = "TargetBusy"
     WRITE_REFUSED = "WriteRefused"
     RECURRED = "Recurred"
+    DELETED = "Deleted"
 
 
 class Degradation(Model):
@@ -274,6 +275,9 @@ class Board(Status):
     def resolution(self) -> tuple[Reason, str]:
         """The reason and the message of an incident whose verdict is effective."""
         if written := [action for action in self.actions if action.write]:
+            if written[-1].verdict and written[-1].verdict.effect is not Effect.EFFECTIVE:
+                left = f"This change was not seen to fix it, and is still in place: {written[-1].summary}"
+                return Reason.RECOVERED, f"The fault went away. {left}"
             linked = all(best.explains_symptom for best in self.hypotheses[:1])
             caveat = "" if linked else " Nothing links that fault to the symptom, so check that the symptom has gone."
             return Reason.REMEDIATED, f"Mended and verified. {written[-1].summary}{caveat}"

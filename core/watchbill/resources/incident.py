@@ -7,9 +7,10 @@ from pydantic import Field
 from watchbill.board.findings import Severity
 from watchbill.board.status import Board
 from watchbill.model import DURATION, Duration, Model, Name, between, checked, digest, duration, rule
-from watchbill.resources.meta import Column, Resource
+from watchbill.resources.meta import GROUP, Column, Resource
 
 URGENT: Severity = "P1"
+FINALIZER = f"{GROUP}/verification"
 
 
 class Mode(StrEnum):

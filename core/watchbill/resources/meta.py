@@ -21,6 +21,7 @@ class Metadata(Model):
     resource_version: str = ""
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
+    finalizers: list[str] = Field(default=[], exclude=True)
 
 
 class Condition(Model):

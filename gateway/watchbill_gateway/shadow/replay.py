@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from watchbill.answers import DUTIES, DiagnosisAnswer, Strict
-from watchbill.audit import Event
+from watchbill.audit import Event, without_quotes
 from watchbill.errors import NoSourceError, NotApplicableError, RefusedError, SourceError
 from watchbill.model import Json, digest, now
 from watchbill.redaction import clean_object
@@ -97,7 +97,7 @@ class Replay(Task):
 
     async def record(self, event: Event, tool: str, arguments: dict[str, Any], result: str) -> None:
         """To the log alone, and not as an audit record: the incident's chains hold only what was done for it."""
-        log.info("Shadow %s", event, extra={"tool": tool[:100], "arguments": arguments, "result": result[:2000]})
+        log.info("Shadow %s", event, extra={"tool": tool[:100], **without_quotes(event, arguments, result)})
 
 
 class _RecordedLogs(Live):

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from watchbill.board.evidence import Ref
-from watchbill.errors import KubeError, NoSourceError, SourceError
+from watchbill.errors import KubeError, NoSourceError, PartialError, SourceError
 from watchbill.kinds import plural
 from watchbill.model import Json
 from watchbill.redaction import credentials_in
@@ -66,11 +66,26 @@ async def read_all(reader: Reader, notebook: Notebook) -> ClusterView:
 
 async def add_telemetry(reader: Reader, notebook: Notebook, view: ClusterView) -> None:
     view.alerts, view.calls, series = await asyncio.gather(
-        alerts(reader, notebook),
+        _even_partial(reader, notebook, "alerts", reader.alerts()),
         attempt(notebook, "dependencies", reader.calls()),
-        asyncio.gather(*(samples(reader, notebook, name) for name in needs.QUERIES)),
+        asyncio.gather(*(_even_partial(reader, notebook, "prometheus", reader.samples(n)) for n in needs.QUERIES)),
     )
     view.samples = {name: found for name, found in zip(needs.QUERIES, series, strict=True) if found is not None}
+
+
+async def _even_partial(
+    reader: Reader, notebook: Notebook, source: str, reading: Awaitable[list[Labelled]]
+) -> list[Labelled] | None:
+    """A diagnosis can use what a partial answer holds. The readings around a change take it for no answer."""
+
+    async def held() -> list[Labelled] | None:
+        try:
+            return await reading
+        except PartialError as error:
+            notebook.degrade("prometheus", str(error))
+            return error.found or None
+
+    return _ours(reader, notebook, source, await attempt(notebook, "prometheus", held()))
 
 
 async def alerts(reader: Reader, notebook: Notebook) -> list[Alert] | None:

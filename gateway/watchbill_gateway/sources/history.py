@@ -1,4 +1,4 @@
-"""Earlier incidents in the namespace, and what mended them."""
+"""Earlier incidents in the namespace, and what fixed them."""
 
 import asyncio
 from typing import NamedTuple
@@ -46,6 +46,6 @@ def _past(incident: Json) -> Past:
     words += [f"({best['cause']} on {target})"] if best else []
     words.append(f"and was opened at {meta['creationTimestamp']}.")
     for action in status.get("actions", ()):
-        if effect := action.get("verdict", {}).get("effect"):
-            words.append(f"{'Mended by' if effect == 'effective' else f'Tried, {effect}'}: {action['summary']}")
+        if "write" in action and (effect := action.get("verdict", {}).get("effect")):
+            words.append(f"{'Fixed by' if effect == 'effective' else f'Tried, {effect}'}: {action['summary']}")
     return Past(meta["creationTimestamp"], meta["namespace"], meta["uid"], target, " ".join(words))

@@ -77,8 +77,7 @@ class Live:
         return await loki.of_pod(self.loki, pod, container)
 
     async def alerts(self) -> list[Alert]:
-        found = await metrics.alerts(self.prometheus, self.namespace)
-        return [alert for alert in found if not self.node or alert.labels.get("node") == self.node]
+        return await metrics.alerts(self.prometheus, self.namespace, self.node)
 
     async def samples(self, name: str) -> list[Sample]:
         if self.node and not needs.QUERIES[name].of_nodes:

@@ -2,16 +2,19 @@
 
 import asyncio
 import math
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from watchbill.errors import SourceError
+from watchbill.errors import PartialError, SourceError
 from watchbill.model import duration, now
 from watchbill_diagnosis import needs
 from watchbill_diagnosis.telemetry import Alert, Sample
 from watchbill_gateway.sources import prometheus
 from watchbill_gateway.sources.http import Remote
-from watchbill_gateway.sources.prometheus import Series
+from watchbill_gateway.sources.prometheus import Answer
+
+T = TypeVar("T")
 
 # The rest of a node's labels describe its exporter, or whatever else another team attached.
 _NODE_LABELS = {"node", "nodename", "instance", "name", "state", "alertname", "severity"}
@@ -31,21 +34,29 @@ async def samples(remote: Remote, namespace: str, name: str) -> list[Sample]:
     earlier = f"{(now() - duration(needs.BASELINE_OFFSET)).timestamp():.0f}"
     times: list[dict[str, str]] = [{}, {"time": earlier}] if query.baseline else [{}]
     present, *past = await asyncio.gather(*(_evaluate(remote, namespace, query, **time) for time in times))
-    before = {frozenset(each.metric.items()): each.value[1] for series in past for each in series}
-    return [Sample(name, s.metric, s.value[1], before.get(frozenset(s.metric.items()))) for s in present]
+    before = {frozenset(each.metric.items()): each.value[1] for answer in past for each in answer.series}
+    found = [Sample(name, s.metric, s.value[1], before.get(frozenset(s.metric.items()))) for s in present.series]
+    return _whole(found, present, *past)
 
 
-async def alerts(remote: Remote, namespace: str) -> list[Alert]:
-    found = await asyncio.gather(*(_evaluate(remote, namespace, query) for query in (needs.ALERTS, needs.NODE_ALERTS)))
-    own, of_nodes = found
+async def alerts(remote: Remote, namespace: str, node: str | None = None) -> list[Alert]:
+    answers = await asyncio.gather(*(_evaluate(remote, namespace, each) for each in (needs.ALERTS, needs.NODE_ALERTS)))
+    own, of_nodes = (answer.series for answer in answers)
     texts = await _annotations(remote) if own else {}
-    return [
+    found = [
         Alert({"labels": each.metric, "annotations": annotations, "status": {"state": "active"}})
         for each, annotations in (
             *((each, texts.get(frozenset(each.metric.items()), {})) for each in own),
             *((each, {}) for each in of_nodes),
         )
     ]
+    return _whole([alert for alert in found if not node or alert.labels.get("node") == node], *answers)
+
+
+def _whole(found: list[T], *answers: Answer) -> list[T]:
+    if gaps := [answer.gap for answer in answers if answer.gap]:
+        raise PartialError(gaps[0], found)
+    return found
 
 
 async def _annotations(remote: Remote) -> dict[frozenset[tuple[str, str]], dict[str, str]]:
@@ -57,10 +68,11 @@ async def _annotations(remote: Remote) -> dict[frozenset[tuple[str, str]], dict[
     return {frozenset(alert.labels.items()): alert.annotations for alert in listed.alerts}
 
 
-async def _evaluate(remote: Remote, namespace: str, query: needs.Query, **time: str) -> list[Series]:
+async def _evaluate(remote: Remote, namespace: str, query: needs.Query, **time: str) -> Answer:
     promql = query.promql if query.of_nodes else prometheus.confine(query.promql, namespace)
-    found = [each for each in await prometheus.evaluate(remote, promql, **time) if math.isfinite(each.value[1])]
+    series, gap = await prometheus.fetch(remote, promql, **time)
+    found = [each for each in series if math.isfinite(each.value[1])]
     for each in found:
         kept = _NODE_LABELS if query.of_nodes else each.metric.keys() - {"__name__", "alertstate"}
         each.metric = {label: value for label, value in each.metric.items() if label in kept}
-    return sorted(found, key=lambda each: sorted(each.metric.items()))
+    return Answer(sorted(found, key=lambda each: sorted(each.metric.items())), gap)

@@ -2,14 +2,15 @@
 
 import json
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import promql_parser as promql
 from pydantic import BaseModel, Field, ValidationError
 
 from watchbill.board.evidence import Evidence, Ref, Subject
-from watchbill.errors import NotApplicableError, SourceError
-from watchbill.model import now
+from watchbill.errors import NotApplicableError, PartialError, SourceError
+from watchbill.model import Json, now, shorten
+from watchbill.redaction import clean
 from watchbill_diagnosis.health import Health, State
 from watchbill_gateway.inquiry import Inquiry
 from watchbill_gateway.sources.http import Remote
@@ -21,6 +22,8 @@ QUERY = Ref(kind="Query", name="spec.verify.query")
 _COMPARISONS = {"<", "<=", ">", ">=", "==", "!="}
 _MAX_SERIES = 20
 _STEPS = 10
+# The engine's remarks on a query. Any other warning is the storage's: Thanos names the store that failed in one.
+_ABOUT_THE_QUERY = ("PromQL info", "PromQL warning")
 
 
 class Series(BaseModel):
@@ -31,6 +34,12 @@ class Series(BaseModel):
     @property
     def value(self) -> tuple[float, float]:
         return self.values[-1]
+
+
+class Answer(NamedTuple):
+    series: list[Series]
+    gap: str | None
+    """Why series may be missing, if any may."""
 
 
 def confine(query: str, namespace: str, *, as_bool: bool = False) -> str:
@@ -85,12 +94,15 @@ async def ask(task: Inquiry, query: str, minutes: int | None = None) -> Evidence
     end = round(now().timestamp())
     span = {"start": end - 60 * minutes, "end": end, "step": 60 * minutes // _STEPS} if minutes else {}
     confined = confine(query, task.namespace)
-    series = await evaluate(task.remote("prometheus"), confined, **{key: str(value) for key, value in span.items()})
-    return _mint(task, f"{query} every {span['step']} s, oldest first" if span else query, series)
+    series, gap = await fetch(task.remote("prometheus"), confined, **{key: str(value) for key, value in span.items()})
+    title = f"{query} every {span['step']} s, oldest first" if span else query
+    if gap:
+        task.degrade("prometheus", gap)
+    return _mint(task, f"{title}\n{gap}" if gap else title, series)
 
 
 async def condition(task: "Task", *, mint: bool = True) -> Health | None:
-    """Whether `spec.verify.query` holds, if there is one. No data is not health."""
+    """Whether `spec.verify.query` holds, if there is one. No data is not health, and nor is a part of it."""
     if not (query := task.incident.spec.verify.query):
         return None
     try:
@@ -107,14 +119,32 @@ async def condition(task: "Task", *, mint: bool = True) -> Health | None:
     return Health(QUERY, State.HEALTHY if holds else State.FAILING, f"{query} {'holds' if holds else 'does not hold'}.")
 
 
-async def evaluate(remote: Remote, confined: str, **when: str) -> list[Series]:
+async def evaluate(remote: Remote, confined: str) -> list[Series]:
+    """The whole answer, or an error."""
+    series, gap = await fetch(remote, confined)
+    if gap:
+        raise PartialError(gap, series)
+    return series
+
+
+async def fetch(remote: Remote, confined: str, **when: str) -> Answer:
     answer = await remote.get("/api/v1/query_range" if "step" in when else "/api/v1/query", query=confined, **when)
     try:
         data = answer["data"]
         found = [{"value": data["result"]}] if data["resultType"] == "scalar" else data["result"]
-        return [Series(metric=each.get("metric", {}), values=each.get("values") or [each["value"]]) for each in found]
+        series = [Series(metric=each.get("metric", {}), values=each.get("values") or [each["value"]]) for each in found]
+        return Answer(series, _gap(answer))
     except (ValidationError, KeyError, TypeError, AttributeError) as error:
         raise SourceError("Prometheus did not answer with series of numbers.") from error
+
+
+def _gap(answer: Json) -> str | None:
+    warnings = [warning for warning in answer.get("warnings") or () if not warning.startswith(_ABOUT_THE_QUERY)]
+    # VictoriaMetrics sets isPartial while a storage node is away.
+    if not warnings and not answer.get("isPartial"):
+        return None
+    why = f" It warns: {shorten(clean(min(warnings)), 150)}" if warnings else ""
+    return f"Prometheus answered with only part of its data, so series and alerts may be missing.{why}"
 
 
 def _mint(task: Inquiry, query: str, series: list[Series]) -> Evidence:

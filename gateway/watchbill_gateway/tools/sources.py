@@ -8,7 +8,7 @@ from pydantic import Field
 
 from watchbill.answers import Strict
 from watchbill.board.evidence import Ref
-from watchbill.errors import NoSourceError, SourceError
+from watchbill.errors import NoSourceError, PartialError, SourceError
 from watchbill.handoff import Intent
 from watchbill.model import Json, Name
 from watchbill_gateway.inquiry import Inquiry
@@ -54,9 +54,12 @@ async def query_metrics(task: Inquiry, wanted: Query) -> Json:
 @tool(Intent.DIAGNOSE, cached=True, source="prometheus")
 async def list_alerts(task: Inquiry, _: NoArguments) -> Json:
     """Returns evidence: the labels of each alert that fires about the namespace or a node."""
-    alerts = await _asking(task, "prometheus", task.reader.alerts())
+    try:
+        alerts, gap = await _asking(task, "prometheus", task.reader.alerts()), []
+    except PartialError as error:
+        alerts, gap = error.found, [str(error)]
     about = [Ref(kind="Namespace", name=alert.labels["namespace"]) for alert in alerts if alert.labels.get("namespace")]
-    return _evidence(task, "alerts", about, "\n".join(str(alert.labels) for alert in alerts) or "No alert fires.")
+    return _evidence(task, "alerts", about, "\n".join([*gap, *(str(a.labels) for a in alerts)]) or "No alert fires.")
 
 
 @tool(Intent.DIAGNOSE, cached=True, source="loki")

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from watchbill.answers import Strict, TriageAnswer
-from watchbill.board.findings import Route, Triage
+from watchbill.board.findings import Category, Route, Triage
 from watchbill.errors import NotApplicableError, RefusedError, SourceError
 from watchbill.handoff import Intent
 from watchbill.model import Json, Name, shorten
@@ -68,6 +68,7 @@ async def submit_triage(task: Inquiry, answer: TriageAnswer) -> str:
     if found.by_rule.route is Route.ESCALATE and answer.route is not Route.ESCALATE:
         raise RefusedError("answer", f"This goes to a person. {found.by_rule.reason}")
     fixed = {
+        "route": Route.ESCALATE if answer.category is Category.SECURITY else answer.route,
         "severity": task.incident.spec.severity or answer.severity,
         "focus": list(dict.fromkeys([*found.by_rule.focus, *answer.focus]))[:20],
         "related": found.by_rule.related,

@@ -114,8 +114,9 @@ class Writer:
         try:
             await task.record("intent", self._remedy.change.type, change | {"action": self._stamp}, "about to write")
             # These come last, since any step before them can stall for longer than an approval lasts.
-            if not await current_incident(task.post.kube, task.handoff):
-                raise RefusedError("approval", "The incident no longer waits for this write.")
+            incident = await current_incident(task.post.kube, task.handoff)
+            if not incident or (incident.metadata.deletion_timestamp and not self._undo):
+                raise RefusedError("approval", "The incident was deleted, or no longer waits for this write.")
             if not self._undo:
                 await grants.confirm(task, self._action)
             try:

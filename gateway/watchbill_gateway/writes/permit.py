@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Self
 
 from watchbill import admission
-from watchbill.board.findings import Change
+from watchbill.board.findings import Change, Route
 from watchbill.errors import RefusedError
 from watchbill.model import Json, now
 from watchbill.resources.incident import Mode
@@ -65,6 +65,8 @@ def installed_for(task: Task, change: Change) -> None:
     within_scope(task, change)
     if task.incident.spec.mode is Mode.ADVISE:
         raise RefusedError("mode", "The incident's mode is Advise.")
+    if task.board.triage and task.board.triage.route is Route.ESCALATE:
+        raise RefusedError("mode", "Triage handed the incident to a person.")
     if change.type not in task.post.matrix.writes:
         raise RefusedError("whitelist", f"{change.type} is not among the writes that the tool matrix allows.")
     if change.target.kind == "Node":

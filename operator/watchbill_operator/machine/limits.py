@@ -32,6 +32,15 @@ def reserved(board: Board, intent: Intent | None) -> bool:
     return intent in {Intent.VERIFY, Intent.UNDO} and bool(board.action and board.action.write)
 
 
+def deletion(board: Board, edge: Edge) -> tuple[Reason, str] | None:
+    """Why an Incident that is being deleted may not take this edge. It only finishes what a write has begun."""
+    # Only act can tell whether its first attempt wrote. It makes no new write for such an Incident.
+    asks_act_again = edge.intent is Intent.EXECUTE and board.phase is Phase.ACTING
+    if asks_act_again or reserved(board, edge.intent):
+        return None
+    return edge.reason or Reason.DELETED, "The Incident is being deleted, so nothing more is done."
+
+
 def fingerprint(board: Board, edge: Edge, attempt: int) -> str:
     causes = [(h.cause, str(h.target), h.basis) for h in board.hypotheses]
     action = board.action and (board.action.change.to_json(), board.action.basis, board.action.state)

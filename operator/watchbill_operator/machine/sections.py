@@ -1,6 +1,6 @@
 """Puts a role's artifact into that role's section of the board, and says what it means for the route."""
 
-from watchbill import gate
+from watchbill import gate, report
 from watchbill.board.actions import ActionState, Effect, Verdict
 from watchbill.board.alerts import MAX_LINKS
 from watchbill.board.evidence import Evidence, Subject
@@ -32,8 +32,7 @@ def absorb(board: Board, spec: IncidentSpec, intent: Intent, artifact: Artifact)
             if not spec.severity and any(alert.firing and alert.severity == "critical" for alert in board.alerts):
                 artifact.severity = "P1" if artifact.severity == "P1" else "P2"
             board.triage = artifact
-            trigger = Trigger.NEEDS_PERSON if artifact.route is Route.ESCALATE else Trigger.TRIAGED
-            return trigger, f"{artifact.severity}, {artifact.category}. {artifact.reason}"
+            return Trigger.TRIAGED, f"{artifact.severity}, {artifact.category}. {artifact.reason}"
         case Diagnosis():
             return _diagnosis(board, artifact)
         case Plan():
@@ -65,6 +64,9 @@ def _diagnosis(board: Board, diagnosis: Diagnosis) -> Meaning:
     if diagnosis.hypotheses:
         board.hypotheses, board.correlation = diagnosis.hypotheses, diagnosis.correlation
     best = diagnosis.hypotheses[0] if diagnosis.hypotheses else None
+    if board.triage and board.triage.route is Route.ESCALATE:
+        found = f"Most likely cause: {report.finding(best)}." if best else "Diagnosis found no cause."
+        return Trigger.NEEDS_PERSON, f"{board.triage.reason} {found} Nothing was changed."
     of_alerts = bool(board.intake and board.intake.opened)
     if best and best.confidence >= CONCLUSIVE and (best.explains_symptom or not of_alerts):
         found = f"{best.cause} on {best.target}, confidence {best.confidence:.2f}."
@@ -113,6 +115,8 @@ def _plan(board: Board, spec: IncidentSpec, plan: Plan) -> Meaning:
 def _execution(board: Board, execution: Execution) -> Meaning:
     action = board.actions[-1]
     if execution.outcome is Outcome.APPLIED and execution.write:
+        # An earlier recheck would now read as the verdict on this change.
+        board.verdict = None if report.recheck(board) else board.verdict
         action.state, action.write = ActionState.APPLIED, execution.write
         return Trigger.APPLIED, execution.message
     trigger, action.state = _NOT_WRITTEN.get(execution.outcome, _NOT_WRITTEN[Outcome.REFUSED])
@@ -133,7 +137,7 @@ def _verdict(board: Board, verdict: Verdict) -> Meaning:
     action = board.action if board.action and board.action.write else None
     if action:
         action.verdict = verdict
-    message = f"{verdict.effect.capitalize()}: {verdict.reason}"
+    message = f"{report.recheck(board) or verdict.effect.capitalize()}: {verdict.reason}"
     if verdict.effect is Effect.EFFECTIVE:
         return Trigger.EFFECTIVE, message
     if alerts.lag(board):

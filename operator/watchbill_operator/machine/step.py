@@ -165,7 +165,8 @@ class _Move:
 
     def _enter(self, edge: Edge, actor: str, message: str, attempt: int = 1) -> None:
         board = self.board
-        if edge.to not in ENDS and (breach := limits.breach(board, self.spec, edge, attempt, self.time)):
+        deleted = limits.deletion(board, edge) if self.incident.metadata.deletion_timestamp else None
+        if edge.to not in ENDS and (breach := deleted or limits.breach(board, self.spec, edge, attempt, self.time)):
             reason, why = breach
             edge, message = RESOLVE if edge.to is Phase.REVIEWING else escalate(reason), f"{message} {why}"
             if edge is RESOLVE:

@@ -70,11 +70,11 @@ TRANSITIONS: dict[Phase | None, dict[Trigger, Edge]] = {
     },
     Phase.TRIAGING: {
         Trigger.TRIAGED: _diagnose(),
-        Trigger.NEEDS_PERSON: escalate(Reason.NEEDS_PERSON),
         Trigger.FAILED: _FAIL,
     },
     Phase.DIAGNOSING: {
         Trigger.CAUSE_FOUND: Edge(Phase.PLANNING, Intent.PLAN),
+        Trigger.NEEDS_PERSON: escalate(Reason.NEEDS_PERSON),
         Trigger.FAULT_GONE: _VERIFY,
         Trigger.ALERTS_RESOLVED: RESOLVE,
         Trigger.RECURRED: escalate(Reason.RECURRED),

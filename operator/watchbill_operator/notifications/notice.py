@@ -15,6 +15,7 @@ from watchbill.board.findings import CONCLUSIVE, Severity
 from watchbill.board.status import ENDS, Phase, Reason
 from watchbill.model import Model, Time, shorten
 from watchbill.redaction import clean
+from watchbill.report import STATES
 from watchbill.resources.incident import Incident
 
 # What chat clients take for a link or a mention: a scheme, a dot in a host's name, an @.
@@ -109,7 +110,7 @@ class Notice(Model):
             facts["Risk"] = f"{change.risk}. It has {'an' if change.reversible else 'no'} undo"
             if not self.approve_by:
                 decider = f", decided by {change.decided_by}" if change.decided_by else ""
-                facts["State of the change"] = inert(f"{change.state}{decider}")
+                facts["State of the change"] = inert(f"{STATES[change.state].capitalize()}{decider}")
         if self.owners:
             facts["Owner"] = inert(", ".join(self.owners))
         if self.approve_by:

@@ -44,7 +44,7 @@ export function incident({ detail, failure, outage, rows }, decision) {
     h("div.notes", staleness(failure, outage), cautions(detail), standing(detail), retry(detail)),
     pair(cause(detail), board.actions.length ? change(detail, board.actions.length - 1) : advice(board)),
     decision,
-    verification(board),
+    verification(board, detail.recheck),
     dependencies(board),
     chain(detail),
     board.actions.slice(0, -1).map((_, index) => change(detail, index)),

@@ -29,7 +29,7 @@ function reading(value, absent) {
   return [tag(tone, word), " ", value.detail];
 }
 
-export function verification({ phase, verdict, actions }) {
+export function verification({ phase, verdict, actions }, recheck) {
   const head = ["Signal", "Before", "After"];
   const signal = ({ kind, name }) => [h("strong", name), h("div.soft", kind)];
   if (phase === "Verifying" && actions.at(-1)?.write && !actions.at(-1).verdict) {
@@ -47,8 +47,8 @@ export function verification({ phase, verdict, actions }) {
   ]);
   return card(
     "verification",
-    `Verification${isEarlier ? " of the earlier change" : ""}`,
-    tag(EFFECTS[verdict.effect], capital(verdict.effect)),
+    recheck ? "Recheck" : `Verification${isEarlier ? " of the earlier change" : ""}`,
+    tag(EFFECTS[verdict.effect], recheck ?? capital(verdict.effect)),
     h("p", verdict.reason),
     rows.length > 0 && table(head, rows),
   );

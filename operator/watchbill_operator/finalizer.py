@@ -1,0 +1,37 @@
+"""The finalizer that makes a deleted Incident finish the verification and the undo of its change.
+
+It is set before a write is dispatched and removed after the verdict or the undo, so no other deletion waits. The API
+server adds no finalizer to an object that is being deleted, so a write is dispatched either with it or not at all.
+"""
+
+from datetime import datetime, timedelta
+
+from watchbill.board.deliveries import DeliveryState
+from watchbill.handoff import Intent
+from watchbill.kube import Kube
+from watchbill.resources.incident import FINALIZER, Incident
+from watchbill_operator.machine.limits import reserved
+
+# Notifications are sent from the status, and may be all that tells a person how a deleted incident ended.
+NOTIFY_WITHIN = timedelta(seconds=30)
+
+
+def notifying_until(incident: Incident, time: datetime) -> datetime | None:
+    """How long a deleted incident that has ended is still kept for its notifications."""
+    board = incident.status
+    unsent = any(delivery.state is DeliveryState.PENDING for delivery in board.deliveries)
+    if incident.metadata.deletion_timestamp and unsent and board.ended_at and time < board.ended_at + NOTIFY_WITHIN:
+        return board.ended_at + NOTIFY_WITHIN
+    return None
+
+
+async def update(kube: Kube, incident: Incident, time: datetime) -> None:
+    """Fails with 409 if the Incident has changed since it was read."""
+    meta, board = incident.metadata, incident.status
+    intent = board.handoff.intent if board.handoff else None
+    wanted = intent is Intent.EXECUTE or reserved(board, intent) or bool(notifying_until(incident, time))
+    if wanted == (FINALIZER in meta.finalizers) or (wanted and meta.deletion_timestamp):
+        return
+    finalizers = [*meta.finalizers, FINALIZER] if wanted else [each for each in meta.finalizers if each != FINALIZER]
+    obj = {"kind": "Incident", "metadata": meta.to_json()}
+    await kube.patch(obj, [{"op": "add", "path": "/metadata/finalizers", "value": finalizers}])

@@ -1,0 +1,69 @@
+"""Verify also looks when nothing was written. That look is no verdict on a change."""
+
+import json
+
+import pytest
+
+from tests import boards
+from tests.unit.test_incident_sheet import shown
+from tests.unit.test_machine import APPLIED, Run, diagnosis, execution, plan, verdict
+from watchbill import report
+from watchbill.results import Outcome
+from watchbill_cli import incidents
+from watchbill_cli.flags import Flags
+from watchbill_cli.ui import views
+from watchbill_gateway.sources import history
+from watchbill_operator.notifications.notice import Notice
+
+NOT_MADE = (*APPLIED[:4], execution(Outcome.RECOVERED))
+
+
+def resolved(*moves):
+    """Review fails twice, so the operator writes the report."""
+    return Run().play(*moves, verdict(), None, None)
+
+
+@pytest.mark.parametrize("effect", ["effective", "inconclusive"])
+def test_a_change_that_was_never_made_gets_no_verdict(effect):
+    run = resolved(*NOT_MADE) if effect == "effective" else Run().play(*NOT_MADE, verdict(effect))
+    sheet = "\n".join(shown(run.board, plain=True))
+    for text in run.board.report, sheet:
+        assert "Verdict" not in text
+        assert "effective" not in text.lower()
+        assert "Measured." in text
+    assert (
+        views.detail(run.incident)["recheck"] == f"{'Healthy' if effect == 'effective' else 'Unclear'} without a change"
+    )
+    assert "nothing was written" in Notice.of(run.incident, "test", []).facts["State of the change"]
+
+
+def test_a_change_that_was_made_keeps_its_verdict():
+    run = resolved(*APPLIED)
+    assert ("- Verdict: effective." in run.board.report, run.board.reason) == (True, "Remediated")
+
+
+def test_an_ineffective_change_is_not_credited_with_a_later_recovery():
+    again = diagnosis(basis="b"), plan(basis="b"), "Approve", execution(Outcome.RECOVERED)
+    board = resolved(*APPLIED, verdict("ineffective"), *again).board
+    assert board.reason == "Recovered"
+    assert ("Verdict: ineffective" in board.report, "Verdict: effective" in board.report) == (True, False)
+
+
+def test_the_report_that_an_earlier_release_stored_is_shown_without_the_verdict():
+    board = boards.resolved()
+    board.report = report.render(boards.incident(board), board.phase, board.reason, "Done.")
+    assert "- Verdict: effective." in board.report
+    board.action.state, board.action.write, board.reason = "Void", None, "Recovered"
+
+    read = incidents.parse(boards.incident(board).to_json(), Flags("watchbill")).status
+    assert "effective" not in json.dumps([read.report, [entry.message for entry in read.timeline]]).lower()
+    assert "Verdict" not in read.report
+    assert read.report.count("\n") == board.report.count("\n")
+
+
+def test_history_credits_only_a_change_that_was_made():
+    board = boards.resolved()
+    board.action.verdict = board.verdict
+    assert "Fixed by" in history._past(boards.incident(board).to_json()).description
+    board.action.write = None
+    assert board.action.summary not in history._past(boards.incident(board).to_json()).description
