@@ -116,6 +116,14 @@ spec:
                 maxLength: 300
                 minLength: 1
                 type: string
+              groups:
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 200
+                type: array
+                description: Your own groups, as `kubectl auth whoami` prints them. With them, your rights are checked again
+                  at the write.
               validFor:
                 default: 10m
                 description: How long after its creation the change may still be made.

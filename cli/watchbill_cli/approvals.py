@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from watchbill.board.actions import Action
 from watchbill.errors import KubeError, WatchbillError
-from watchbill.resources.approval import Decision
+from watchbill.resources.approval import MAX_GROUPS, Decision
 from watchbill.resources.incident import Incident
 from watchbill.resources.meta import API_VERSION
 from watchbill_cli import incidents
@@ -21,8 +21,22 @@ PAST = {"Approve": "approved", "Deny": "denied"}
 
 
 async def whoami(kube: "Kube") -> str:
+    return str((await _user(kube))["username"])
+
+
+async def _user(kube: "Kube") -> Json:
     review = await kube.create({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
-    return str(review["status"]["userInfo"]["username"])
+    return dict(review["status"]["userInfo"])
+
+
+def _groups(user: Json) -> list[str] | None:
+    """None if they are not all that the user's rights depend on.
+
+    A cloud's authorizer goes by extra fields, which can be credentials and so cannot be stored.
+    """
+    has_more = any(not key.startswith("authentication.kubernetes.io/") for key in user.get("extra", ()))
+    groups: list[str] = user.get("groups", [])
+    return None if has_more or len(groups) > MAX_GROUPS else groups
 
 
 async def submit(
@@ -30,8 +44,9 @@ async def submit(
 ) -> Json:
     """The stored Approval, with the operator's answer if that came in time."""
     async with await flags.connect() as kube:
-        spec = _spec(incident, action, decision, await whoami(kube))
-        spec |= {key: value for key, value in {"ticket": ticket, "comment": comment}.items() if value}
+        user = await _user(kube)
+        optional = {"groups": _groups(user), "ticket": ticket, "comment": comment}
+        spec = _spec(incident, action, decision, user["username"]) | {k: v for k, v in optional.items() if v}
         approval = await _create(kube, incident, spec)
         # The decision stands even if its answer cannot be read.
         with suppress(KubeError):

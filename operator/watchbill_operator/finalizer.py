@@ -7,9 +7,12 @@ server adds no finalizer to an object that is being deleted, so a write is dispa
 from datetime import datetime, timedelta
 
 from watchbill.board.deliveries import DeliveryState
+from watchbill.errors import KubeError
 from watchbill.handoff import Intent
 from watchbill.kube import Kube
+from watchbill.model import now
 from watchbill.resources.incident import FINALIZER, Incident
+from watchbill_operator import status
 from watchbill_operator.machine.limits import reserved
 
 # Notifications are sent from the status, and may be all that tells a person how a deleted incident ended.
@@ -30,8 +33,24 @@ async def update(kube: Kube, incident: Incident, time: datetime) -> None:
     meta, board = incident.metadata, incident.status
     intent = board.handoff.intent if board.handoff else None
     wanted = intent is Intent.EXECUTE or reserved(board, intent) or bool(notifying_until(incident, time))
-    if wanted == (FINALIZER in meta.finalizers) or (wanted and meta.deletion_timestamp):
+    held = FINALIZER in meta.finalizers
+    if wanted and meta.deletion_timestamp:
+        wanted = held and not await _namespace_is_going(kube, incident)
+    if wanted == held:
         return
     finalizers = [*meta.finalizers, FINALIZER] if wanted else [each for each in meta.finalizers if each != FINALIZER]
     obj = {"kind": "Incident", "metadata": meta.to_json()}
     await kube.patch(obj, [{"op": "add", "path": "/metadata/finalizers", "value": finalizers}])
+
+
+async def _namespace_is_going(kube: Kube, incident: Incident) -> bool:
+    """Then the target goes too. The operator may read no Namespace, but one that is being deleted refuses an Event."""
+    subject = incident.owner_reference() | {"namespace": incident.metadata.namespace}
+    probe = status.event(f"probe-{incident.metadata.uid}", subject, "Probe", "", f"{now():%FT%TZ}", warns=False)
+    try:
+        await kube.create(probe, dryRun="All")
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        return "is being terminated" in str(error)
+    return False

@@ -28,6 +28,9 @@ spec:
       reason: Forbidden
       message: spec.approver must be your own user name
       messageExpression: "'spec.approver must be your own user name, ' + request.userInfo.username"
+    - expression: "!has(object.spec.groups) || object.spec.groups.all(g, g in request.userInfo.groups)"
+      reason: Forbidden
+      message: spec.groups must be your own groups
     - expression: >-
         variables.denies || authorizer.group(variables.group).resource(variables.resource)
         .namespace(variables.kind == 'Node' ? '' : request.namespace).name(object.spec.target.name)

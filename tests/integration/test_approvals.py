@@ -90,6 +90,39 @@ async def approve_by_command(site, *flags):
     return await watchbill(site, "approve", "trouble", "--yes", *flags)
 
 
+@pytest.mark.parametrize(
+    ("revoked", "phase", "reason"), [(True, "Escalated", "WriteRefused"), (False, "Resolved", "Remediated")]
+)
+async def test_an_approver_must_still_have_the_right_at_the_write(
+    spine, site, connect, waiting, revoked, phase, reason
+):
+    kubectl, where = spine.chart.cluster.kubectl, ("-n", site.namespace)
+    kubectl("create", "rolebinding", "editors", "--clusterrole=edit", "--group=oncall", *where)
+    await person(site, connect, "sam", "watchbill-approver")
+
+    async def lost():
+        question = "auth", "can-i", "patch", "deployments", "--as=sam", "--as-group=oncall", *where
+        return kubectl(*question, check=False).stdout.startswith("no")
+
+    async with act_held_back(site):
+        await watchbill(site, "approve", "trouble", "--yes", "--as", "sam", "--as-group", "oncall")
+        if revoked:
+            kubectl("delete", "rolebinding", "editors", *where)
+            await eventually(lost)
+
+    board = await site.ends(phase, reason)
+    assert ("sam may no longer patch deployments" in board.message, await site.generation() == site.before) == (
+        revoked,
+        revoked,
+    )
+
+
+async def test_nobody_approves_with_a_group_that_is_not_theirs(site, connect, waiting):
+    oncall = await person(site, connect, "oncall", "edit", "watchbill-approver")
+    with pytest.raises(KubeError, match="your own groups"):
+        await site.decide(waiting, kube=oncall, approver="oncall", groups=["system:masters"])
+
+
 async def test_the_command_line_acts_as_whoever_it_is_told_to_impersonate(spine, site, connect, waiting, tmp_path):
     await person(site, connect, "intern", "watchbill-approver")
     config = yaml.safe_load(spine.chart.cluster.kubeconfig.read_text())

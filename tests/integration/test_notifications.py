@@ -12,6 +12,7 @@ from lab.stand_ins import pagerduty, slack, webhook_receiver
 from lab.stand_ins.service import answering, losing_the_answer
 from tests.integration import kubelet
 from tests.integration.spine import eventually
+from tests.integration.test_retention import gone
 from watchbill_operator.notifications import courier, outbox
 
 
@@ -93,6 +94,19 @@ async def test_an_incident_is_told_once_though_the_operator_dies_before_it_recor
     events = [event["type"] for event in dict(services.hook.received).values()]
     assert events == ["incident.approval_needed", "incident.resolved"]
     assert (await site.incident("old")).status.deliveries == []
+
+
+async def test_an_incident_that_is_deleted_after_its_write_still_tells_how_it_ended(site, services):
+    await services.start()
+    await site.broken()
+    await site.open(verify={"holdFor": "2s"})
+    await site.decide(await site.awaiting())
+    await site.until(lambda board: board.phase == "Verifying")
+    services.hook.troubles.append(answering(429, Retry_After="1"))
+    await site.kube.delete(await site.get("trouble", "Incident"))
+
+    await gone(site, "trouble")
+    assert services.hook.received[-1][1]["type"] == "incident.resolved"
 
 
 async def test_a_failing_service_holds_up_nothing_and_shows(site, services):

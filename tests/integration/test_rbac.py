@@ -58,6 +58,7 @@ EVERYWHERE = {
     | may("get", "kustomizations", "kustomize.toolkit.fluxcd.io")
     | may("get", "helmreleases", "helm.toolkit.fluxcd.io")
     | may("get", "approvals", OURS)
+    | may("create", "subjectaccessreviews", "authorization.k8s.io")
     | may("list", "incidents remediationpolicies", OURS)
     | may("list", "applications", "argoproj.io")
     | may(

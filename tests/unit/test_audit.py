@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.boards import audit_chain
-from watchbill.audit import verify
+from watchbill.audit import WITHHELD, logged, verify
 from watchbill.errors import WatchbillError
 from watchbill.model import digest
 from watchbill_cli.audit_sources import Trail
@@ -91,3 +91,25 @@ def test_a_damaged_record_is_reported_with_its_line(tmp_path, damaged):
 def test_an_undecodable_file_is_refused(tmp_path):
     with pytest.raises(WatchbillError, match=r"saved\.log, line 1, is not UTF-8"):
         read(tmp_path, LINES[0], "utf-16")
+
+
+def test_the_logged_form_quotes_nothing_and_vouches_for_the_whole():
+    arguments = {"name": "web", "parameters": {"key": "DB_HOST", "value": "db.internal", "replicas": 2}}
+    stored, anchor = audit_chain("c1", "uid-1", arguments=arguments)
+    lines = list(map(logged, stored))
+    assert lines[0]["arguments"] == {"name": "web", "parameters": {"key": "DB_HOST", "value": WITHHELD, "replicas": 2}}
+    assert "salt" not in lines[0]
+    assert verify(lines, [anchor]).faults == verify(stored, [anchor]).faults == []
+
+    stored[1]["arguments"]["parameters"]["value"] = "another"
+    assert verify(stored, [anchor]).faults == ["chain c1: record 2 was edited"]
+
+
+def test_a_deleted_incident_is_found_in_logs_by_its_name(tmp_path):
+    (earlier, _), (later, _) = audit_chain("c1", "uid-1", length=2), audit_chain("c2", "uid-2")
+    other = later[0] | {"incident": "shop/other", "incidentUid": "uid-3", "time": "2031-01-01T00:00:00Z"}
+    (file := tmp_path / "saved.log").write_text("\n".join(map(json.dumps, [*earlier, *later, other])))
+    trail = Trail(None, "shop/checkout-errors")
+    trail.read_file(str(file))
+    trail.keep_latest()
+    assert trail.records == later

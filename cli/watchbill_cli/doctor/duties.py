@@ -25,6 +25,7 @@ _WORKLOADS = [
     *may("get list", "horizontalpodautoscalers", "autoscaling"),
     *may("get", "pods/log"),
 ]
+_REVIEWS = may("create", "subjectaccessreviews", "authorization.k8s.io")
 SUSPECTS = [*may("get list", "secrets"), *may("patch", "deployments", "apps"), *may("create delete", "pods")]
 """No part may do these everywhere. They are put to the authorizer, which may know of grants that are not RBAC's."""
 
@@ -83,6 +84,7 @@ def needed(part: str, home: str, values: Values) -> list[Right]:
             *_WORKLOADS,
             *may("get", "configmaps"),
             *may("get", "approvals", GROUP),
+            *_REVIEWS,
             *may("list", "remediationpolicies", GROUP),
             *writes(values),
         ],
@@ -112,4 +114,4 @@ def forbidden(part: str, grant: Grant, home: str, acts_writes: set[Right]) -> bo
         answers = right.resource == "approvals/status" or (right.resource, right.verb) == ("approvals", "delete")
         runs_the_roles = right.namespace == home and right.resource in _OPERATORS_OWN
         return not (own_records or answers or runs_the_roles or right.resource == "events")
-    return part != Role.ACT or right not in acts_writes
+    return part != Role.ACT or right not in {*acts_writes, *_REVIEWS}

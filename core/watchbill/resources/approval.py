@@ -9,6 +9,8 @@ from watchbill.model import Duration, Model, Name, Token, between, checked, dura
 from watchbill.resources.incident import Incident
 from watchbill.resources.meta import Column, Resource, Status
 
+MAX_GROUPS = 200
+
 
 class Decision(StrEnum):
     APPROVE = "Approve"
@@ -35,6 +37,8 @@ class ApprovalSpec(Model):
     """Approve or Deny."""
     approver: str = Field(min_length=1, max_length=300)
     """Your own user name, as `kubectl auth whoami` prints it. Admission refuses any other."""
+    groups: list[Annotated[str, Field(max_length=1024)]] | None = Field(default=None, max_length=MAX_GROUPS)
+    """Your own groups, as `kubectl auth whoami` prints them. With them, your rights are checked again at the write."""
     valid_for: Annotated[Duration, between("1s", "30m")] = "10m"
     """How long after its creation the change may still be made."""
     ticket: str | None = Field(default=None, max_length=300)

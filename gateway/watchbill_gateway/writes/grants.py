@@ -5,6 +5,7 @@ from datetime import timedelta
 from watchbill.board.actions import Action, Grant
 from watchbill.board.findings import Author
 from watchbill.errors import RefusedError
+from watchbill.kinds import KINDS
 from watchbill.model import now
 from watchbill.resources.approval import Approval, Decision
 from watchbill.resources.incident import Incident, Mode
@@ -41,6 +42,7 @@ async def check(task: Task, standing: Standing, action: Action, target: Target) 
     approval = await _approval(task, action, grant)
     if not standing.vouches_for("watchbill-approvals", approval.metadata.creation_timestamp):
         raise RefusedError("approval", f"The Approval {grant.name} is older than the policy that checks approvers.")
+    await _check_rights(task, approval)
 
 
 async def confirm(task: Task, action: Action) -> None:
@@ -53,6 +55,23 @@ async def confirm(task: Task, action: Action) -> None:
     policies = map(RemediationPolicy.model_validate, await task.post.kube.items(grant.kind, task.namespace))
     if grant not in map(_grant, policies):
         raise _lapsed(grant)
+
+
+async def _check_rights(task: Task, approval: Approval) -> None:
+    """Those that admission checked when the Approval was made. Without the groups, the authorizer could not say."""
+    spec, target = approval.spec, approval.spec.target
+    if spec.groups is None:
+        return
+    version, plural = KINDS[target.kind]
+    here = {} if target.kind == "Node" else {"namespace": task.namespace}
+    patch = {"verb": "patch", "group": version.rpartition("/")[0], "resource": plural, "name": target.name}
+    of_pods = {"StatefulSet": [{"verb": "delete"}], "Node": [{"verb": "create", "subresource": "eviction"}]}
+    for right in patch, *({"resource": "pods"} | each for each in of_pods.get(target.kind, ())):
+        asked = {"user": spec.approver, "groups": spec.groups, "resourceAttributes": right | here}
+        review = {"apiVersion": KINDS["SubjectAccessReview"][0], "kind": "SubjectAccessReview", "spec": asked}
+        if not (await task.post.kube.create(review))["status"]["allowed"]:
+            what = "/".join(filter(None, [right["resource"], right.get("subresource"), right.get("name")]))
+            raise RefusedError("approval", f"{spec.approver} may no longer {right['verb']} {what}.")
 
 
 def _lapsed(grant: Grant) -> RefusedError:
