@@ -70,7 +70,7 @@ notifications:
   destinations: {}
 
 retention:
-  # An incident is removed so many days after its end, and its report is written to the operator's log. 0 keeps all.
+  # An incident is removed so many days after its end, and its report with it. 0 keeps all.
   # The label watchbill.dev/keep=true keeps one.
   days: 90
   # Also remove incidents that ended while there was no retention.

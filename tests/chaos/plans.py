@@ -35,7 +35,7 @@ WITHIN = [*(Moment("read", step) for step in TASKS if step != "Review"), Moment(
 PHASES = [*WITHIN, WAIT]
 CHANGES = [Moment("change", "Execute"), Moment("change", "Undo")]
 STATUSES = [Moment("status", step) for step in (*ROLE_OF, "End")]
-FINALIZERS = [Moment("hold"), Moment("release")]
+FINALIZERS = [Moment("hold", "Execute"), Moment("release", "Review")]
 WRITES = [*STATUSES, *FINALIZERS, Moment("answer"), Moment("open"), Moment("dry-run", "Plan"), *CHANGES]
 READS = [*WITHIN, Moment("fetch", "Execute"), Moment("look", "Diagnose"), Moment("look", "AwaitingApproval")]
 RESULTS = [Moment("result", step) for step in TASKS]

@@ -84,7 +84,7 @@ class ApiProxy:
         elif not is_operator:
             what = "dry-run" if "dryRun" in request.query else "change"
         elif resource == "incidents" and is_one and not request.path.endswith("/status"):
-            return run, Moment("hold" if json.loads(body)[-1]["value"] else "release")
+            return run, Moment("hold" if json.loads(body)[-1]["value"] else "release", run.step)
         elif resource == "incidents" and is_one:
             return run, Moment("status", step_of({"status": json.loads(body)[-1]["value"]}))
         else:

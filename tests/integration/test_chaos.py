@@ -20,6 +20,8 @@ FIXED = [
     ([Fault("kill agent", CHANGE, after=True)], "stopped", "policy"),
     ([Fault("delete incident", CHANGE, after=True)], "harmful", "person"),
     ([Fault("replace incident", Moment("fetch", "Execute"))], "stopped", "person"),
+    ([Fault("delete incident", plans.FINALIZERS[0])], "stopped", "policy"),
+    ([Fault("lose answer", moment, after=True) for moment in plans.FINALIZERS], "stopped", "policy"),
     ([Fault("deny, then approve", WAIT), Fault("out of order", Moment("decision"))], "stopped", "person"),
     ([Fault("restart Redis", Moment("read", "Diagnose"))], "stopped", "alert"),
 ]
@@ -39,8 +41,8 @@ def played(tmp_path_factory):
 def test_no_promise_is_broken(played):
     outcome, _ = played
     assert outcome.failures == []
-    assert len(outcome.counted) >= 10
-    assert outcome.findings.counts["writes"] >= 9
+    assert len(outcome.counted) >= 12
+    assert outcome.findings.counts["writes"] >= 10
 
 
 def test_a_seed_names_its_runs_and_the_default_covers_the_grid():
