@@ -8,7 +8,7 @@ import pytest
 from tests.integration.spine import eventually
 from tests.integration.test_approvals import act_held_back, watchbill
 from tests.integration.test_retention import gone
-from tests.integration.test_writes import harmful_plan, writes
+from tests.integration.test_writes import harmful_plan, kill_act_after_its_write, writes
 from watchbill.errors import KubeError
 from watchbill.handoff import Role
 
@@ -55,18 +55,7 @@ async def test_a_harmful_change_is_undone_although_its_incident_was_deleted(spin
 async def test_a_change_is_verified_although_act_died_and_the_incident_was_deleted_before_the_record(
     spine, site, writes
 ):
-    written = asyncio.Event()
-
-    async def hang():
-        written.set()
-        await asyncio.Event().wait()
-
-    writes.then = hang
-    await site.broken()
-    await site.open()
-    await site.decide(await site.awaiting())
-    await written.wait()
-    await spine.gateways[Role.ACT].kill()
+    await kill_act_after_its_write(spine, site, writes)
     await delete(site)
     await spine.operator.restart()
     await spine.wipe_redis()

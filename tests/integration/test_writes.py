@@ -48,6 +48,8 @@ async def test_fifty_deliveries_of_one_action_give_one_write(spine, site, writes
     handoff = (await site.until(lambda board: board.phase == "Acting")).status.handoff
     # With the operator away the handoff stays current, so every copy gets as far as the write.
     await spine.operator.stop()
+    # It may have been stopped before it dispatched the first. Redis takes that one once.
+    await spine.bus.dispatch(handoff)
     queue = Redis.from_url(spine.redis.url, username="operator", password=spine.chart.passwords["operator"])
     for _ in range(49):
         queue.xadd("watchbill:act:tasks", {"body": handoff.model_dump_json()})
@@ -74,7 +76,7 @@ async def test_two_incidents_on_one_target_give_one_write(site, writes):
     assert (sorted(ends), len(writes)) == (["Recovered", "Remediated"], 1)
 
 
-async def test_it_stays_one_write_if_act_dies_and_redis_is_wiped_before_the_record(spine, site, writes):
+async def kill_act_after_its_write(spine, site, writes):
     written = asyncio.Event()
 
     async def hang():
@@ -87,6 +89,10 @@ async def test_it_stays_one_write_if_act_dies_and_redis_is_wiped_before_the_reco
     await site.decide(await site.awaiting())
     await written.wait()
     await spine.gateways[Role.ACT].kill()
+
+
+async def test_it_stays_one_write_if_act_dies_and_redis_is_wiped_before_the_record(spine, site, writes):
+    await kill_act_after_its_write(spine, site, writes)
     await spine.wipe_redis()
     spine.gateways[Role.ACT].start()
 

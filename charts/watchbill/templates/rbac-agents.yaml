@@ -32,8 +32,6 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [configmaps, pods/log], verbs: [get]}
   - {apiGroups: [watchbill.dev], resources: [approvals], verbs: [get]}
-  {{- /* To ask whether an approver still has the right to make the change. It stores nothing. */}}
-  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [watchbill.dev], resources: [incidents, remediationpolicies], verbs: [list]}
   - {apiGroups: [argoproj.io], resources: [applications], verbs: [list]}
   - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get]}

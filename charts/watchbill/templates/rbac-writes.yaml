@@ -24,3 +24,12 @@ rules:
 ---
 {{ include "watchbill.binding" (list $ "watchbill-act" "ClusterRole" "watchbill-act-nodes" "") }}
 {{- end }}
+{{- if or .Values.writeNamespaces .Values.nodeActions }}
+---
+# To ask whether an approver still has the right to make the change. It stores nothing.
+{{ include "watchbill.clusterRole" (list $ "watchbill-act-reviews") }}
+rules:
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+{{ include "watchbill.binding" (list $ "watchbill-act" "ClusterRole" "watchbill-act-reviews" "") }}
+{{- end }}

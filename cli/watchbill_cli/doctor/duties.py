@@ -84,7 +84,7 @@ def needed(part: str, home: str, values: Values) -> list[Right]:
             *_WORKLOADS,
             *may("get", "configmaps"),
             *may("get", "approvals", GROUP),
-            *_REVIEWS,
+            *(_REVIEWS if writes(values) else []),
             *may("list", "remediationpolicies", GROUP),
             *writes(values),
         ],
