@@ -31,6 +31,7 @@ async def test_approve_shows_the_case_asks_and_names_exactly_that_action(desk):
         "target": {"kind": "Deployment", "name": "checkout"},
         "decision": "Approve",
         "approver": "oncall",
+        "groups": ["system:masters", "system:authenticated"],
         "ticket": "OPS-7",
         "validFor": "10m",
     }
