@@ -256,6 +256,7 @@ spec:
                 - Undone
                 - Worse
                 - Inconclusive
+                - OutsideChange
                 - BudgetExceeded
                 - RoundLimit
                 - LoopDetected
@@ -532,6 +533,78 @@ spec:
                       description: False if it is a real fault, but nothing links it to the symptom. That is never mended
                         unattended.
                       type: boolean
+                    impact:
+                      description: What is seen to suffer from it. With none, no change is proposed.
+                      items:
+                        description: A sign that something suffers, from another signal than the one that the cause was read
+                          from.
+                        properties:
+                          summary:
+                            description: What suffers, and how that is known.
+                            maxLength: 300
+                            type: string
+                          check:
+                            description: How verify reads the same signal again.
+                            properties:
+                              probe:
+                                enum:
+                                - Logs
+                                - Sample
+                                - Alert
+                                - None
+                                type: string
+                                description: What is read. None means that nothing can show the fault to be gone, so no verdict
+                                  is effective.
+                              subject:
+                                description: The workload whose logs are read, or the object that the sample or alert is about.
+                                properties:
+                                  kind:
+                                    description: Its kind, such as Deployment.
+                                    maxLength: 300
+                                    type: string
+                                  namespace:
+                                    maxLength: 300
+                                    type: string
+                                    description: Its namespace, unless it is cluster-wide.
+                                  name:
+                                    description: Its name.
+                                    maxLength: 300
+                                    type: string
+                                required:
+                                - kind
+                                - name
+                                type: object
+                              name:
+                                description: The kind of error in the logs, the metric, or the alert. `Requests` reads the
+                                  status codes in the logs.
+                                maxLength: 300
+                                type: string
+                              container:
+                                maxLength: 300
+                                type: string
+                                description: The container that logged the error. Only its own log can show that it works
+                                  again.
+                              background:
+                                items:
+                                  maxLength: 128
+                                  pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                                  type: string
+                                maxItems: 12
+                                type: array
+                                description: Hashes of the kinds of line that it went on logging beside the error. They do
+                                  not show that it works.
+                            required:
+                            - probe
+                            - subject
+                            type: object
+                          needsPerson:
+                            description: True if it is too weak, or too loosely tied to the cause, for an unattended change.
+                            type: boolean
+                        required:
+                        - summary
+                        type: object
+                      maxItems: 3
+                      type: array
                     basis:
                       maxLength: 128
                       pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
@@ -612,13 +685,23 @@ spec:
                           - name
                           type: object
                         name:
-                          description: The kind of error in the logs, the metric, or the alert.
+                          description: The kind of error in the logs, the metric, or the alert. `Requests` reads the status
+                            codes in the logs.
                           maxLength: 300
                           type: string
                         container:
                           maxLength: 300
                           type: string
                           description: The container that logged the error. Only its own log can show that it works again.
+                        background:
+                          items:
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            type: string
+                          maxItems: 12
+                          type: array
+                          description: Hashes of the kinds of line that it went on logging beside the error. They do not show
+                            that it works.
                       required:
                       - probe
                       - subject
@@ -888,6 +971,14 @@ spec:
                       - High
                       type: string
                       description: How much it can disturb, set by the catalog.
+                    notes:
+                      description: What the approver should know, such as all that a rollback reverts, or why there is no
+                        undo.
+                      items:
+                        maxLength: 300
+                        type: string
+                      maxItems: 20
+                      type: array
                     id:
                       description: A hash of the incident, the change, its undo and the target's version. An Approval names
                         it.
@@ -1017,6 +1108,17 @@ spec:
                             type: object
                           maxItems: 30
                           type: array
+                        versions:
+                          additionalProperties:
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            type: string
+                          description: Hashes of their specs as the write left them, by kind and name. They show what others
+                            change afterwards.
+                          maxProperties: 60
+                          propertyNames:
+                            maxLength: 300
+                          type: object
                       required:
                       - time
                       - result
@@ -1074,19 +1176,20 @@ spec:
                           - High
                           type: string
                           description: How much it can disturb, set by the catalog.
+                        notes:
+                          description: What the approver should know, such as all that a rollback reverts, or why there is
+                            no undo.
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 20
+                          type: array
                       required:
                       - change
                       - summary
                       - command
                       - risk
                       type: object
-                    notes:
-                      description: What the approver should know, such as why there is no undo.
-                      items:
-                        maxLength: 300
-                        type: string
-                      maxItems: 20
-                      type: array
                     alternatives:
                       description: Other remedies, least risky first.
                       items:
@@ -1142,6 +1245,14 @@ spec:
                             - High
                             type: string
                             description: How much it can disturb, set by the catalog.
+                          notes:
+                            description: What the approver should know, such as all that a rollback reverts, or why there
+                              is no undo.
+                            items:
+                              maxLength: 300
+                              type: string
+                            maxItems: 20
+                            type: array
                         required:
                         - change
                         - summary
@@ -1237,6 +1348,17 @@ spec:
                             type: object
                           maxItems: 30
                           type: array
+                        versions:
+                          additionalProperties:
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                            type: string
+                          description: Hashes of their specs as the write left them, by kind and name. They show what others
+                            change afterwards.
+                          maxProperties: 60
+                          propertyNames:
+                            maxLength: 300
+                          type: object
                       required:
                       - time
                       - result
@@ -1343,6 +1465,14 @@ spec:
                         awaitsAlerts:
                           type: boolean
                           description: True if it is inconclusive only because alerts were slow to clear.
+                        outsideChanges:
+                          description: What somebody or something else changed after the write, if that may be why something
+                            fails.
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 20
+                          type: array
                       required:
                       - effect
                       - reason
@@ -1464,6 +1594,13 @@ spec:
                   awaitsAlerts:
                     type: boolean
                     description: True if it is inconclusive only because alerts were slow to clear.
+                  outsideChanges:
+                    description: What somebody or something else changed after the write, if that may be why something fails.
+                    items:
+                      maxLength: 300
+                      type: string
+                    maxItems: 20
+                    type: array
                 required:
                 - effect
                 - reason

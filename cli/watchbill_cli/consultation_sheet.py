@@ -62,6 +62,7 @@ def _cause(found: Consultation, best: Hypothesis) -> Iterator[Row]:
     yield Row(label, f"{best.cause} (confidence {best.confidence:.2f}{whose})", "strong")
     yield Row("Object", str(best.target), "strong")
     yield Row("Why", best.summary)
+    yield from labelled("Impact", [each.summary for each in best.impact])
     if best.author is Author.MODEL:
         seen = [h.summary for h in found.hypotheses if h.target == best.target and h.author is not Author.MODEL]
         yield from labelled("Rules saw", seen[:1])
@@ -87,5 +88,6 @@ def _remedy(found: Consultation, best: Hypothesis, flags: Flags) -> Iterator[Row
     for number, remedy in enumerate(found.remedies):
         yield Row("Or" if number else "Mend", f"{remedy.summary} Risk {remedy.risk}.")
         yield command_row("", flags.command(program=remedy.command).rstrip())
+        yield from labelled("Note", [] if number else remedy.notes, "caution")
     if best.advice:
         yield Row("Advice", best.advice)

@@ -58,8 +58,17 @@ def plural(kind: str) -> str:
 
 
 def slimmed(obj: Json) -> Json:
-    """Without managedFields, which can be half of it. A ConfigMap keeps their times: it has no other history."""
+    """Without managedFields, which can be half of it.
+
+    A ConfigMap and a Service have no other history, so they keep who last wrote which of their top fields, and when.
+    """
     managers = obj["metadata"].pop("managedFields", None)
-    if managers and obj["kind"] == "ConfigMap":
-        obj["metadata"]["managedFields"] = [{k: v for k, v in each.items() if k != "fieldsV1"} for each in managers]
+    if managers and obj["kind"] in {"ConfigMap", "Service"}:
+        obj["metadata"]["managedFields"] = [
+            each | {"fieldsV1": _top_fields(each["fieldsV1"])} if "fieldsV1" in each else each for each in managers
+        ]
     return obj
+
+
+def _top_fields(fields: Json) -> Json:
+    return {name: _top_fields(inner) if name == "f:spec" else {} for name, inner in fields.items()}

@@ -25,6 +25,7 @@ from watchbill.kubeconfig import Kubeconfig
 from watchbill.liveness import Pulse
 from watchbill.model import Json
 
+MANAGER = "watchbill"
 TIMEOUT = 15
 # With `persistent`: the pauses between tries, and the time for all of them, which leaves a tool some of its own.
 PAUSES, ALL_TRIES = (0.25, 0.75, 1, 2, 4), 20
@@ -186,7 +187,7 @@ class Kube:
         meta = obj["metadata"]
         precondition = {"op": "replace", "path": "/metadata/resourceVersion", "value": meta["resourceVersion"]}
         location = path(obj["kind"], meta.get("namespace"), meta["name"], subresource)
-        query |= {"fieldValidation": "Strict", "fieldManager": "watchbill"}
+        query |= {"fieldValidation": "Strict", "fieldManager": MANAGER}
         return await self._json("PATCH", location, [precondition, *operations], query, "application/json-patch+json")
 
     async def merge(self, obj: Json, changes: Json, subresource: str | None = None, **query: str) -> Json:
@@ -196,7 +197,7 @@ class Kube:
 
     async def apply(self, obj: Json) -> Json:
         location = path(obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"])
-        query = {"fieldManager": "watchbill", "force": "true", "fieldValidation": "Strict"}
+        query = {"fieldManager": MANAGER, "force": "true", "fieldValidation": "Strict"}
         return await self._json("PATCH", location, obj, query, "application/apply-patch+yaml")
 
     async def delete(self, obj: Json, *, unchanged: bool = False) -> None:

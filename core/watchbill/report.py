@@ -141,7 +141,8 @@ def finding(hypothesis: Hypothesis) -> str:
 
 
 def _cause(rank: int, hypothesis: Hypothesis) -> str:
-    facts = [hypothesis.summary, f"Evidence: {', '.join(hypothesis.evidence) or 'none'}"]
+    facts = [hypothesis.summary, *(f"Impact: {each.summary}" for each in hypothesis.impact)]
+    facts += [f"Evidence: {', '.join(hypothesis.evidence) or 'none'}"]
     facts += [f"Advice: {hypothesis.advice}"] if hypothesis.advice else []
     return "\n".join([f"{rank}. **{_text(finding(hypothesis))}**", *(f"   - {_text(fact)}" for fact in facts)])
 

@@ -33,7 +33,7 @@ class AlertWatch:
             ref for ref, found in latest.items() if ref.kind == NOTICES.kind and found.state is not State.HEALTHY
         ]
         self._alerted |= bool(lagging)
-        self._rest.wanted = self._all.wanted
+        self._rest.wanted, self._rest.optional = self._all.wanted, self._all.optional
         rest = self._rest.observe({r: found for r, found in latest.items() if r.kind != NOTICES.kind}, time, last=False)
         # Then nothing that is read here will tell. The operator hears of the notice first, and asks again.
         only_notices = lagging == [NOTICES] and rest is not None and rest[0] is Effect.EFFECTIVE

@@ -1,6 +1,8 @@
-"""Reads a finding's own condition: the way to tell that a fault is gone when its pods were ready all along."""
+"""Reads checks: the way to tell that a fault is gone when its pods were ready all along."""
 
 from watchbill.board.check import Check, Probe
+from watchbill.board.evidence import Ref
+from watchbill_diagnosis.access_log import is_failure, status_in, users_lines
 from watchbill_diagnosis.anomalies import Anomalies, sign_of
 from watchbill_diagnosis.complaints import errors_in, name_of
 from watchbill_diagnosis.dependencies import Dependencies
@@ -8,9 +10,19 @@ from watchbill_diagnosis.health import Health, State
 from watchbill_diagnosis.needs import spokesmen
 from watchbill_diagnosis.pods import Container
 from watchbill_diagnosis.telemetry import LogKey
-from watchbill_diagnosis.templates import work_in
+from watchbill_diagnosis.templates import templates_of, work_in
 from watchbill_diagnosis.user_rules import LINE, line_matching
 from watchbill_diagnosis.view import ClusterView
+
+REQUESTS = "Requests"
+_LATEST_REQUESTS = 10
+# Fewer answers of 404 than this are a mistyped address.
+_LEAST_NOT_FOUND = 3
+
+
+def requests_of(workload: Ref) -> Check:
+    """Whether the requests in a workload's logs pass. It knows nothing of the cause, so it can contradict any rule."""
+    return Check(probe=Probe.LOGS, subject=workload, name=REQUESTS)
 
 
 def logs_to_check(view: ClusterView, check: Check) -> list[LogKey]:
@@ -24,7 +36,7 @@ def read(view: ClusterView, check: Check) -> Health:
     That is `logs_to_check`, the samples of `needs.QUERIES[check.name]`, or the alerts. After a write, the logs must
     hold only the lines since the hold began. The reading belongs among what a `Watch` wants.
     """
-    readers = {Probe.LOGS: _logs, Probe.SAMPLE: _sample, Probe.ALERT: _alert}
+    readers = {Probe.LOGS: _requests if check.name == REQUESTS else _logs, Probe.SAMPLE: _sample, Probe.ALERT: _alert}
     if check.probe not in readers:
         return Health(check.ref, State.UNKNOWN, "Nothing that can be read shows whether the fault is gone.")
     return Health(check.ref, *readers[check.probe](view, check))
@@ -35,17 +47,38 @@ def _logs(view: ClusterView, check: Check) -> tuple[State, str]:
     for key in keys:
         if check.name.startswith(LINE) and (line := line_matching(check.name[len(LINE) :], view.logs.get(key, ""))):
             return State.FAILING, f"Pod {key.pod} still logs: {line[:200]}"
-        for template, trouble, host, _ in errors_in(view, key):
-            if name_of(template, trouble, host) == check.name:
+        for template, trouble, host, _ in errors_in(templates_of(view.logs.get(key, ""), view.now)):
+            # A call that fails in another way than before still fails.
+            if name_of(template, trouble, host) == check.name or (host and check.name.endswith(f" {host}")):
                 return State.FAILING, f"Pod {key.pod} still logs: {template.line[:200]}"
     if not keys or any(key not in view.logs for key in keys):
         return State.UNKNOWN, f"The logs of {check.subject} could not be read."
     containers = spokesmen(view.workloads[check.subject])
     # A sidecar's chatter says nothing of the container that complained.
     witnesses = [container for container in containers if container.name == check.container] or containers
-    if lines := sum(work_in(view.logs[_key(witness)], _probed_paths(witness)) for witness in witnesses):
+    if lines := sum(work_in(view.logs[_key(w)], _probed_paths(w), check.background or ()) for w in witnesses):
         return State.HEALTHY, f"Pod {keys[0].pod} logs work again, in {lines} lines, and the error in none."
     return State.IDLE, f"Pod {keys[0].pod} does not log the error, but logs no work either. It may get no traffic."
+
+
+def _requests(view: ClusterView, check: Check) -> tuple[State, str]:
+    workload = view.workloads.get(check.subject)
+    read = [container for container in (spokesmen(workload) if workload else ()) if _key(container) in view.logs]
+    if not read:
+        return State.UNKNOWN, f"No log of {check.subject} could be read."
+    passed = 0
+    for container in read:
+        lines = users_lines(view.logs[_key(container)].splitlines(), _probed_paths(container))
+        latest = list(filter(None, map(status_in, lines)))[-_LATEST_REQUESTS:]
+        errors, failures = sum(status >= 500 for status in latest), sum(map(is_failure, latest))
+        if (errors and 2 * errors >= len(latest)) or failures == len(latest) >= _LEAST_NOT_FOUND:
+            codes = ", ".join(map(str, sorted(set(filter(is_failure, latest)))))
+            pod = _key(container).pod
+            return State.FAILING, f"{failures} of the last {len(latest)} requests to pod {pod} failed with {codes}."
+        passed += len(latest) - failures
+    if passed:
+        return State.HEALTHY, f"Requests to {check.subject} pass."
+    return State.IDLE, f"The log of {check.subject} shows no request that passed. It may get no traffic."
 
 
 def _key(container: Container) -> LogKey:

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 
-from watchbill.board.check import Check, Probe
-from watchbill.model import digest, shorten
+from watchbill.board.check import MAX_BACKGROUND, Check, Probe
+from watchbill.model import shorten
+from watchbill_diagnosis.access_log import stopped_passing
 from watchbill_diagnosis.health import RECENT
 from watchbill_diagnosis.pods import Container
 from watchbill_diagnosis.signatures import TELEMETRY, Trouble, places_in, trouble_in
 from watchbill_diagnosis.telemetry import LogKey
-from watchbill_diagnosis.templates import Template, templates_of
-from watchbill_diagnosis.view import ClusterView, Workload
+from watchbill_diagnosis.templates import Template, lines_of, templates_of
+from watchbill_diagnosis.view import Workload
 
 # gRPC reports a failure of its own transport as Unavailable. Any other code, or a second one, came from the server.
 _RELAYED = re.compile(
@@ -22,6 +24,7 @@ _REPEATED = 3
 _MAX_TEMPLATES = 150
 # These are worth a mention even if the log has moved on: writes and new connections may be rare.
 _NEVER_ROUTINE = {Trouble.EXHAUSTED, Trouble.READ_ONLY, Trouble.LOGIN, Trouble.NO_DATABASE}
+_OF_SETTINGS = {Trouble.LOGIN, Trouble.NO_DATABASE, Trouble.UNRESOLVED, Trouble.UNREACHABLE}
 _START = timedelta(seconds=60)
 # A container with no readiness probe is "ready" from one crash until the next.
 _PROVEN = timedelta(minutes=2)
@@ -39,6 +42,8 @@ class Complaint:
     port: int | None
     is_fatal: bool
     """Its container crashes, or stays unready."""
+    log: list[Template]
+    """All the templates of its log."""
     count: int = 0
     """The ongoing lines in this log with the same trouble, however they are worded."""
 
@@ -51,6 +56,12 @@ class Complaint:
         """Whether it is another service's error, which came back in an answer."""
         return bool(_RELAYED.search(self.template.line))
 
+    @cached_property
+    def came_later(self) -> bool:
+        """Whether the container worked with these very settings until then. A wrong one fails from the start."""
+        log = self.workload.view.logs[self.key]
+        return self.trouble in _OF_SETTINGS and stopped_passing(lines_of(log), self.template.first)
+
     @property
     def line(self) -> str:
         return shorten(self.template.line, 400)
@@ -60,7 +71,10 @@ class Complaint:
         return name_of(self.template, self.trouble, self.host)
 
     def check(self) -> Check:
-        return Check(probe=Probe.LOGS, subject=self.workload.ref, name=self.name, container=self.container.name)
+        beside = (t for t in self.log if t.count > 1 and t.last > self.template.first and not t.is_error)
+        background = [template.hash for template in sorted(beside, key=lambda t: -t.count)[:MAX_BACKGROUND]]
+        subject, container = self.workload.ref, self.container.name
+        return Check(probe=Probe.LOGS, subject=subject, name=self.name, container=container, background=background)
 
     def describe(self) -> str:
         times = f" {self.template.count} times" if self.template.count > 1 else ""
@@ -76,9 +90,10 @@ def complaints_of(workload: Workload) -> list[Complaint]:
         is_fatal = unproven or (had_time and not container.status.get("ready"))
         for previous in (False, True) if is_fatal else (False,):
             key = LogKey(container.pod["metadata"]["name"], container.name, previous)
+            log = templates_of(view.logs.get(key, ""), view.now)
             here = [
-                Complaint(workload, container, key, template, trouble, host, port, is_fatal)
-                for template, trouble, host, port in errors_in(view, key)
+                Complaint(workload, container, key, template, trouble, host, port, is_fatal, log)
+                for template, trouble, host, port in errors_in(log)
                 if template.is_ongoing
                 or (trouble and is_fatal and container.death)
                 or (trouble in _NEVER_ROUTINE and not template.is_stale)
@@ -90,8 +105,8 @@ def complaints_of(workload: Workload) -> list[Complaint]:
     return sorted(found, key=lambda complaint: (not complaint.is_fatal, not complaint.trouble))
 
 
-def errors_in(view: ClusterView, key: LogKey) -> Iterator[tuple[Template, Trouble | None, str, int | None]]:
-    for template in templates_of(view.logs.get(key, ""), view.now)[:_MAX_TEMPLATES]:
+def errors_in(log: list[Template]) -> Iterator[tuple[Template, Trouble | None, str, int | None]]:
+    for template in log[:_MAX_TEMPLATES]:
         line = template.line.lower().replace('\\"', '"')
         trouble = trouble_in(line)
         is_network = trouble in {Trouble.UNREACHABLE, Trouble.UNRESOLVED, None}
@@ -102,4 +117,4 @@ def errors_in(view: ClusterView, key: LogKey) -> Iterator[tuple[Template, Troubl
 
 def name_of(template: Template, trouble: Trouble | None, host: str) -> str:
     """What a check knows the same complaint by."""
-    return f"{trouble} {host}".strip() if trouble else f"Error {digest(template.text)[:12]}"
+    return f"{trouble} {host}".strip() if trouble else f"Error {template.hash}"

@@ -11,19 +11,20 @@ from watchbill_diagnosis.engines import engine_named, engine_of
 from watchbill_diagnosis.finding import Case, Finding
 from watchbill_diagnosis.health import State, health
 from watchbill_diagnosis.ignore import is_ignored
-from watchbill_diagnosis.pods import condition, created
+from watchbill_diagnosis.impact import SLOWNESS, impact_of
+from watchbill_diagnosis.pods import condition, created, owner_of
 from watchbill_diagnosis.rules import RULES
 from watchbill_diagnosis.signatures import Trouble
 
 # These say that something is wrong but not why, so any named cause on the same object says more.
 _VAGUE = {"BadRollout", "ConfigChanged", "CrashLoop", "ErrorsLogged", "DependencyUnreachable", "WorkloadUnavailable"}
-_SLOWNESS = {"CpuSaturated", "WorkloadNetworkDelay", "NodeNetworkDelay", "NodePacketLoss"}
 _IN_EVERY_PATH = {"Node", "Namespace", "Ingress", "HTTPRoute", "Gateway"}
 # A call can be invisible, as with a host name in code. So a fault beside the point loses rank, but still stands.
 _BESIDE = 0.15
 _BESIDE_RANK = 0.22
 _VICTIM = 0.45
 _PLAUSIBLE = 0.6
+_HARMLESS = 0.65
 _OLD = timedelta(hours=6)
 _MAX_ROOTS = 16
 
@@ -32,6 +33,7 @@ def diagnose(case: Case) -> list[Finding]:
     """The best finding for each object, best first."""
     # A copy, since logs may have been added to the view after the last call filled the case's caches.
     case.failures.clear()
+    case.ignored[:] = sorted((ref for ref in case.unwell if is_ignored(case.view.find(ref))), key=str)
     case = replace(case)
     best: dict[Ref, Finding] = {}
     for finding in sorted(_run_rules(case), key=_strength, reverse=True):
@@ -63,12 +65,28 @@ def _run_rules(case: Case) -> list[Finding]:
     for rule in RULES:
         try:
             for finding in rule(case):
+                _limit_remedies(case, finding)
                 found.append(finding)
         except Exception as error:
             # The error's text could quote an object, and so a credential.
             name = rule.__module__.rpartition(".")[2]
             case.failures.append(f"The {name} rule stopped with {type(error).__name__}, so it may have missed a fault.")
     return found
+
+
+def _limit_remedies(case: Case, finding: Finding) -> None:
+    """No change is offered unless something suffers, nor to an object that another controller writes."""
+    finding.impact = impact_of(case, finding)
+    if finding.remedies and not finding.impact:
+        # A user's rule says what its author holds to be a fault.
+        finding.confidence = min(finding.confidence, 1 if finding.author is Author.USER else _HARMLESS)
+        finding.remedies = []
+        finding.summary += " Nothing is seen to suffer from it, so no change is proposed."
+    for remedy in list(finding.remedies):
+        if owner := owner_of(case.view.find(remedy.target)):
+            finding.remedies.remove(remedy)
+            if owner not in finding.advice:
+                finding.advice = f"{remedy.target} belongs to {owner}, so make any change there. {finding.advice}"
 
 
 def _strength(finding: Finding) -> tuple[bool, float, bool]:
@@ -94,7 +112,7 @@ def _join_victims(case: Case, findings: list[Finding]) -> None:
             on = links.workloads_of(finding.target)
             if finding is root or not on or not on <= reached or finding.author is not Author.RULE:
                 continue
-            is_effect = finding.confidence < CONCLUSIVE or (finding.cause in _SLOWNESS and root.cause not in _SLOWNESS)
+            is_effect = finding.confidence < CONCLUSIVE or (finding.cause in SLOWNESS and root.cause not in SLOWNESS)
             # A program that waits for its dependency is killed by any probe.
             is_waiting = finding.cause.endswith("TooEager") and on <= (stranded or set())
             if is_effect or is_waiting or (on <= proven and finding.confidence < root.confidence):
@@ -118,11 +136,11 @@ def _stranded_by(case: Case, workloads: set[Ref]) -> set[Ref]:
 def _weigh_relevance(case: Case, findings: list[Finding]) -> None:
     plausible = [finding for finding in findings if finding.confidence >= _PLAUSIBLE and _does_harm(case, finding)]
     is_any_fresh = any(not _is_old(case, finding) for finding in plausible)
-    has_slowness = any(finding.cause in _SLOWNESS for finding in plausible)
-    has_outage = any(finding.cause not in _SLOWNESS and not _is_old(case, finding) for finding in plausible)
+    has_slowness = any(finding.cause in SLOWNESS for finding in plausible)
+    has_outage = any(finding.cause not in SLOWNESS and not _is_old(case, finding) for finding in plausible)
     for finding in findings:
         about = case.dependencies.workloads_of(finding.target)
-        is_slowness, is_named = finding.cause in _SLOWNESS, finding.target.name in case.focus
+        is_slowness, is_named = finding.cause in SLOWNESS, finding.target.name in case.focus
         if case.suspects and about and case.suspects.isdisjoint({*about, *finding.victims}):
             why = f"No link from {', '.join(sorted(case.focus))} to it can be seen."
         elif is_any_fresh and not is_named and _is_old(case, finding):

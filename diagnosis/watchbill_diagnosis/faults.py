@@ -8,7 +8,7 @@ from functools import cached_property
 from watchbill.board.evidence import Ref
 from watchbill.model import Json, shorten
 from watchbill_diagnosis.finding import Case, Citation, Finding, roll_back
-from watchbill_diagnosis.pods import Container, condition, containers_of, created, is_ready
+from watchbill_diagnosis.pods import Container, condition, containers_of, created, is_live, is_ready
 from watchbill_diagnosis.telemetry import LogKey
 from watchbill_diagnosis.view import ClusterView, Revision, Workload, last_seen
 
@@ -37,8 +37,7 @@ class Standalone(Workload):
     @cached_property
     def pods(self) -> list[Json]:
         pods = [self.obj] if self.ref.kind == "Pod" else self.view.owned_by(self.obj)
-        live = (pod for pod in pods if pod.get("status", {}).get("phase") not in {"Succeeded", "Failed"})
-        return [pod for pod in live if "deletionTimestamp" not in pod["metadata"]]
+        return list(filter(is_live, pods))
 
 
 def runners(case: Case) -> Iterator[Workload]:

@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from watchbill.board.check import Check, Probe
 from watchbill.board.evidence import Ref
-from watchbill.board.findings import Author, Category, Change
+from watchbill.board.findings import Author, Category, Change, Impact
 from watchbill.model import Json
+from watchbill_diagnosis import rollback
 from watchbill_diagnosis.anomalies import Anomalies, Anomaly
 from watchbill_diagnosis.complaints import Complaint, complaints_of
 from watchbill_diagnosis.dependencies import Dependencies
 from watchbill_diagnosis.health import State, health
-from watchbill_diagnosis.pods import Container, is_ready
+from watchbill_diagnosis.pods import Container
 from watchbill_diagnosis.signatures import Trouble
 from watchbill_diagnosis.telemetry import Alert, LogKey, Sample
 from watchbill_diagnosis.triage import categorise
@@ -26,6 +28,16 @@ class Citation(NamedTuple):
 
     source: Json | LogKey | Alert | Sample
     excerpt: str
+
+
+class Reports(Enum):
+    """Which symptoms and alerts show that something suffers from a finding, where nothing is measured."""
+
+    ANY = auto()
+    NAMED = auto()
+    """Only those that name its target, which is often in this state on purpose."""
+    NONE = auto()
+    """None, since healthy objects can look the same. Whatever is measured, a change needs a person."""
 
 
 @dataclass
@@ -46,6 +58,9 @@ class Finding:
     """The gateway must pass it on: what a user's rule proposes always needs a person."""
     victims: list[Ref] = field(default_factory=list)
     """The workloads whose trouble it explains. A rule names those that it can prove, and the ranking adds more."""
+    reports: Reports = Reports.ANY
+    impact: list[Impact] = field(default_factory=list)
+    """What is seen to suffer. The ranking fills it in, and a rule adds only what the ranking cannot tie to it."""
 
 
 @dataclass
@@ -53,13 +68,16 @@ class Case:
     view: ClusterView
     focus: frozenset[str] = frozenset()
     """The names that the symptom points at."""
-    known_bad: frozenset[str] = frozenset()
-    """Hashes of pod templates that were already seen to fail in this incident."""
+    broken: rollback.Broken = field(default_factory=dict)
     symptom: str = ""
     alerting: list[Ref] = field(default_factory=list)
     """For an incident that alerts opened, what they are about."""
     blamed: Ref | None = None
     """And what they were put down to."""
+    running: frozenset[Ref] = frozenset()
+    """The workloads that an earlier diagnosis of this incident saw running. One that is at zero now was stopped."""
+    ignored: list[Ref] = field(default_factory=list)
+    """Filled by `diagnose`: the workloads that fail, but are annotated to be ignored. Reports must disclose them."""
     failures: list[str] = field(default_factory=list)
     """Filled by `diagnose`: a sentence for each rule that could not finish. Reports must disclose them."""
 
@@ -111,21 +129,17 @@ class Case:
     def complaining(self, ref: Ref, *troubles: Trouble) -> list[Complaint]:
         return [complaint for complaint in self.complaints[ref] if complaint.trouble in troubles]
 
-    def earlier(self, workload: Workload, differs: Callable[[Revision], object]) -> Revision | None:
-        """The revision to go back to: one that still serves, or else the newest that lacks the fault."""
-        candidates = [
-            revision
-            for revision in workload.revisions
-            if revision is not workload.current and revision.hash not in self.known_bad and differs(revision)
-        ]
-        return max(candidates, key=lambda revision: serves(workload, revision), default=None)
+    def earlier(self, workload: Workload, lacks_fault: Callable[[Revision], object]) -> Revision | None:
+        """The revision to go back to, if the trouble came with a rollout."""
+        errors = [each for each in self.complaints.get(workload.ref, ()) if each.trouble and each.is_persistent]
+        pods = {pod["metadata"]["name"] for pod in workload.current_pods}
+        if any(each.came_later for each in errors if each.key.pod in pods):
+            return None
+        since = max((self.view.now - each.template.lasted for each in errors), default=None)
+        return rollback.target(workload, lacks_fault, self.broken, since)
 
 
 Rule = Callable[[Case], Iterator[Finding]]
-
-
-def serves(workload: Workload, revision: Revision) -> bool:
-    return any(revision.made(pod) and is_ready(pod) for pod in workload.pods)
 
 
 def change(kind: str, target: Ref, **parameters: Any) -> Change:

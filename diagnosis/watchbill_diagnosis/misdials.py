@@ -62,7 +62,9 @@ def _judge(case: Case, workload: Workload, address: Address) -> Misdial | None:
     links = case.dependencies
     name, service = links.local_name(address.host), links.service_at(address.host)
     earlier, before = _history(case, workload, address)
-    spelled = links.names.meant_by(address.setting.name)
+    # A client's variables and hosts are often named after the client itself, which it is not meant to call.
+    own = links.fronts[workload.ref] | {workload.ref.name}
+    spelled = _other_than(own, links.names.meant_by(address.setting.name))
     unreached = links.declared[workload.ref] - links.configured[workload.ref] - {workload.ref}
 
     if name and service:
@@ -82,7 +84,7 @@ def _judge(case: Case, workload: Workload, address: Address) -> Misdial | None:
     if name and links.named([name]):
         # The workload is there, so it is its Service that is missing.
         return None
-    alike = links.names.resembling(address.host.split(".")[0])
+    alike = _other_than(own, links.names.resembling(address.host.split(".")[0]))
     offering = {n for ref in unreached for n in links.fronts[ref] if address.port in links.ports(links.services[n])}
     meant = before or spelled or alike or (offering.pop() if len(offering) == len(unreached) == 1 else None)
     complaint = _complaint(case, workload.ref, address, hostless=bool(name and meant))
@@ -91,6 +93,10 @@ def _judge(case: Case, workload: Workload, address: Address) -> Misdial | None:
     if meant and (complaint or links.behind[meant] & unreached):
         return Misdial(address, f"that is not the address of Service {meant}", meant, complaint, earlier)
     return None
+
+
+def _other_than(own: set[str], name: str | None) -> str | None:
+    return None if name in own else name
 
 
 def _history(case: Case, workload: Workload, address: Address) -> tuple[Revision | None, str | None]:

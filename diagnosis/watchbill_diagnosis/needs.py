@@ -5,9 +5,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from watchbill.board.findings import CONCLUSIVE
-from watchbill.model import Json
 from watchbill_diagnosis.finding import Case, Finding
-from watchbill_diagnosis.pods import Container, containers_of, is_ready
+from watchbill_diagnosis.pods import Container, is_ready
 from watchbill_diagnosis.telemetry import LogKey
 from watchbill_diagnosis.view import WORKLOADS, Workload
 
@@ -57,17 +56,6 @@ QUERIES = {
 ALERTS = Query('ALERTS{alertstate="firing"}')
 NODE_ALERTS = Query('ALERTS{alertstate="firing",namespace="",node!=""}', of_nodes=True)
 """These two stand in for Alertmanager."""
-
-
-def config_maps_of(spec: Json) -> Iterator[str]:
-    volumes = spec.get("volumes") or ()
-    sources = [*volumes, *(s for volume in volumes for s in volume.get("projected", {}).get("sources") or ())]
-    for container in containers_of(spec).values():
-        sources += [*(container.get("envFrom") or ()), *(v.get("valueFrom") or {} for v in container.get("env") or ())]
-    for source in sources:
-        for field in ("configMap", "configMapRef", "configMapKeyRef"):
-            if name := source.get(field, {}).get("name"):
-                yield name
 
 
 def logs_wanted(case: Case, findings: Iterable[Finding]) -> list[LogKey]:

@@ -17,8 +17,40 @@ def claims_of(spec: Json) -> list[str]:
     return [v["persistentVolumeClaim"]["claimName"] for v in spec.get("volumes") or () if "persistentVolumeClaim" in v]
 
 
+def _sources(spec: Json) -> list[Json]:
+    volumes = spec.get("volumes") or ()
+    sources = [*volumes, *(s for volume in volumes for s in volume.get("projected", {}).get("sources") or ())]
+    for container in containers_of(spec).values():
+        sources += [*(container.get("envFrom") or ()), *(v.get("valueFrom") or {} for v in container.get("env") or ())]
+    return sources
+
+
+def config_maps_of(spec: Json) -> list[str]:
+    fields = ("configMap", "configMapRef", "configMapKeyRef")
+    names = (source.get(field, {}).get("name") for source in _sources(spec) for field in fields)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def required_references(spec: Json) -> list[tuple[str, str, str]]:
+    """The Secrets and ConfigMaps that a pod cannot start without, as (kind, name, key)."""
+    return [
+        ("Secret" if field.startswith("secret") else "ConfigMap", ref.get("name") or ref.get("secretName", ""), key)
+        for source in _sources(spec)
+        for field, ref in source.items()
+        if field.startswith(("secret", "configMap")) and not ref.get("optional")
+        for key in [item["key"] for item in ref.get("items") or ()] or [ref.get("key", "")]
+    ]
+
+
 def condition(obj: Json, kind: str) -> Json:
     return next((c for c in obj.get("status", {}).get("conditions") or () if c["type"] == kind), {})
+
+
+def owner_of(obj: Json | None) -> str | None:
+    """What owns an object, in words. Some operators do not mark themselves as its controller, yet they write it."""
+    owners = obj["metadata"].get("ownerReferences") if obj else None
+    owner = max(owners or (), key=lambda each: bool(each.get("controller")), default=None)
+    return f"the {owner['kind']} {owner['name']}" if owner else None
 
 
 def created(obj: Json) -> datetime:
@@ -27,6 +59,14 @@ def created(obj: Json) -> datetime:
 
 def is_ready(pod: Json) -> bool:
     return condition(pod, "Ready").get("status") == "True"
+
+
+def is_live(pod: Json) -> bool:
+    """Whether it is neither being deleted nor has ended for good."""
+    return "deletionTimestamp" not in pod["metadata"] and pod.get("status", {}).get("phase") not in {
+        "Succeeded",
+        "Failed",
+    }
 
 
 def is_evictable(pod: Json) -> bool:

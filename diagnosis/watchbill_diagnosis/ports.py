@@ -13,7 +13,7 @@ HANDLERS = ("httpGet", "tcpSocket", "grpc", "exec")
 
 _NUMBER = re.compile(r"(?<![\w.])\d{2,5}(?![\w.])")
 _LISTENING = re.compile(
-    r"(?:listen|started|starting|serving|running|ready for connections)\b.{0,80}?"
+    r"(?:listen(?:s|ing)?|started|starting|serving|running|ready for connections)\b.{0,80}?"
     r"(?:port(?:\(s\))?\W{1,3}|(?:0\.0\.0\.0|\]|\*|localhost|\s):)(\d{2,5})\b",
     re.IGNORECASE,
 )

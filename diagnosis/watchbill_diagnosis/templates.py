@@ -1,10 +1,13 @@
 """Groups a log's lines into templates, so that a thousand repeats read as one line and a count."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+
+from watchbill.model import digest
+from watchbill_diagnosis.access_log import is_failure, status_in, users_lines
 
 _MAX_LINES = 4000
 _MAX_LINE = 1500
@@ -21,12 +24,8 @@ _CALM = re.compile(
 )
 _STARTED = re.compile(r"started \w+ in \d|start completed|ready to accept|listening on|ready for connections")
 _RECOVERED = re.compile(rf"{_STARTED.pattern}|\b(?:re)?connected to|connection (?:re-?)?established")
-# What a service logs whether or not anyone uses it, and what it logs of a request that went wrong.
-_NO_WORK = re.compile(
-    r"kube-probe|prometheus/|/(?:healthz?|healthcheck|readyz?|readiness|livez?|liveness|metrics|ping)\b|health.?check|"
-    r"heart.?beat|keep.?alive|\b(?:starting|stopping|shutting down|reload\w*|warn(?:ing)?)\b|"
-    r'(?:http/[\d.]+"?|\b(?:get|post|put|patch|delete) \S+|(?:status|code)\w*\W{0,2})[ =:]5\d\d\b'
-)
+# What a service logs whether or not anyone uses it.
+_NO_WORK = re.compile(r"heart.?beat|keep.?alive|\b(?:starting|stopping|shutting down|reload\w*|warn(?:ing)?)\b")
 
 
 @dataclass
@@ -37,6 +36,11 @@ class Template:
     before: str = ""
     """The lines just before that, which may say what was being done."""
     count: int = 0
+    first: int = 0
+    last: int = 0
+    """The positions in the log of its first and latest instance."""
+    lasted: timedelta = timedelta()
+    """The time from its first instance to the log's end, if it repeats and the lines have times."""
     is_new: bool = False
     """It first appears in the log's later half."""
     is_stale: bool = False
@@ -47,15 +51,24 @@ class Template:
     def is_error(self) -> bool:
         return _is_error(self.line)
 
+    @property
+    def hash(self) -> str:
+        return digest(self.text)[:12]
+
+
+def lines_of(log: str) -> list[str]:
+    """Without the frames of stack traces."""
+    return [line[:_MAX_LINE] for line in log.splitlines()[-_MAX_LINES:] if not _FRAME.match(line)]
+
 
 def templates_of(log: str, now: datetime) -> list[Template]:
     """Errors first, new ones first among those, and then the most frequent."""
-    lines = [line[:_MAX_LINE] for line in log.splitlines()[-_MAX_LINES:] if not _FRAME.match(line)]
+    lines = lines_of(log)
     found: dict[str, Template] = {}
     first: dict[str, int] = {}
     last: dict[str, int] = {}
     for index, line in enumerate(lines):
-        text = _VARIABLE.sub("#", line).strip()
+        text = _masked(line)
         template = found.get(text) or found.setdefault(text, Template(text))
         first.setdefault(text, index)
         template.count += 1
@@ -67,6 +80,9 @@ def templates_of(log: str, now: datetime) -> list[Template]:
     for text, index in last.items():
         template = found[text]
         template.line, template.before = lines[index].strip(), "\n".join(lines[max(0, index - 3) : index])
+        template.first, template.last = first[text], index
+        if template.count > 1 and end and (began := _time_at(lines, first[text])):
+            template.lasted = end.replace(tzinfo=None) - began.replace(tzinfo=None)
         template.is_new = 2 * first[text] > len(lines)
         template.is_stale = _is_stale(_time_at(lines, index), end, now)
         # A line that came like clockwork has stopped once it misses many of its turns.
@@ -76,16 +92,25 @@ def templates_of(log: str, now: datetime) -> list[Template]:
     return sorted(found.values(), key=lambda template: (not template.is_error, not template.is_new, -template.count))
 
 
-def work_in(log: str, probed: Iterable[str]) -> int:
-    """How many lines tell of work that went well, since the last start. `probed` are the paths of its probes."""
-    probes = [re.compile(rf"\bGET {re.escape(path)}(?![\w/.-])") for path in probed]
+def work_in(log: str, probed: Iterable[str], background: Collection[str] = ()) -> int:
+    """By how many the lines of work that went well outnumber those of errors, since the last start.
+
+    `probed` are the paths of its probes, and `background` the hashes of templates that it logs even while it fails.
+    """
     count = 0
-    for line in (line[:_MAX_LINE] for line in log.splitlines()[-_MAX_LINES:] if not _FRAME.match(line)):
+    for line in users_lines(lines_of(log), probed):
+        status = status_in(line)
         if _STARTED.search(line.lower()):
             count = 0
-        elif not (_is_error(line) or _NO_WORK.search(line.lower()) or any(probe.search(line) for probe in probes)):
+        elif _is_error(line) or (status and is_failure(status)):
+            count -= 1
+        elif not _NO_WORK.search(line.lower()) and (status or Template(_masked(line)).hash not in background):
             count += 1
-    return count
+    return max(count, 0)
+
+
+def _masked(line: str) -> str:
+    return _VARIABLE.sub("#", line).strip()
 
 
 def _is_error(line: str) -> bool:

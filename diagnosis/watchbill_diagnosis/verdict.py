@@ -23,6 +23,8 @@ class Watch:
     written: bool
     wanted: set[Ref] = field(default_factory=set)
     """What else must be well before the incident is over: what the symptom names, and the user's query."""
+    optional: set[Ref] = field(default_factory=set)
+    """Those of them that must not fail, but need not show any work."""
     healthy_since: datetime | None = None
     failing_since: datetime | None = None
     logged_since: datetime | None = None
@@ -35,6 +37,7 @@ class Watch:
         # unless the user's own query says what mended means.
         vouched = any(found.target.kind == "Query" for found in required)
         idle = [found for found in required if found.state is State.IDLE and not vouched]
+        idle = [found for found in idle if found.target not in self.optional]
         harmed = [found for found in latest.values() if self._is_harmed(found)]
         # A query lags behind the cluster, and a victim may be in back-off, so only the last reading condemns those.
         plain = [f for f in (*unwell, *harmed) if f.state is State.FAILING and f.target.kind != "Query"]
@@ -48,10 +51,8 @@ class Watch:
         recurs = logged and self.logged_since and time - self.logged_since >= LOG_PATIENCE
 
         if self.healthy_since and time - self.healthy_since >= self.hold and not idle:
-            return (
-                Effect.EFFECTIVE,
-                f"Healthy for {(time - self.healthy_since).total_seconds():.0f} s. {_say(required)}",
-            )
+            shown = [found for found in required if found.state is State.HEALTHY]
+            return Effect.EFFECTIVE, f"Healthy for {(time - self.healthy_since).total_seconds():.0f} s. {_say(shown)}"
         if not last and not recurs and not (self.failing_since and time - self.failing_since >= PATIENCE):
             return None
         if harmed:

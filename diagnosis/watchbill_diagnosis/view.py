@@ -7,7 +7,7 @@ from functools import cached_property
 
 from watchbill.board.evidence import Ref
 from watchbill.model import Json, digest
-from watchbill_diagnosis.pods import Container, containers_of, created, is_ready
+from watchbill_diagnosis.pods import Container, containers_of, created, is_live, is_ready
 from watchbill_diagnosis.telemetry import Alert, LogKey, Sample
 from watchbill_diagnosis.user_rules import UserRule
 
@@ -35,6 +35,15 @@ class Revision:
     def number(self) -> int:
         annotations = self.obj["metadata"].get("annotations", {})
         return int(self.obj.get("revision", 0) or annotations.get("deployment.kubernetes.io/revision") or 0)
+
+    @property
+    def first_number(self) -> int:
+        """The number that a ReplicaSet had when it was first rolled out."""
+        history = self.obj["metadata"].get("annotations", {}).get("deployment.kubernetes.io/revision-history", "")
+        return min([self.number, *(int(number) for number in history.split(",") if number.isdecimal())])
+
+    def predates(self, other: "Revision") -> bool:
+        return (created(self.obj), self.first_number) < (created(other.obj), other.first_number)
 
     @cached_property
     def template(self) -> Json:
@@ -108,13 +117,7 @@ class Workload:
         pods = [pod for owner in owners for pod in self.view.owned_by(owner)]
         if self.ref.kind == "Deployment" and "ReplicaSet" not in self.view.objects:
             pods = self.view.pods_matching(self.obj["spec"].get("selector", {}).get("matchLabels") or {})
-        return [
-            pod
-            for pod in pods
-            if pod["kind"] == "Pod"
-            and "deletionTimestamp" not in pod["metadata"]
-            and pod.get("status", {}).get("phase") not in {"Succeeded", "Failed"}
-        ]
+        return [pod for pod in pods if pod["kind"] == "Pod" and is_live(pod)]
 
     @cached_property
     def current_pods(self) -> list[Json]:
@@ -176,6 +179,10 @@ class ClusterView:
         """Oldest first."""
         return self._by_subject.get(obj["metadata"]["uid"], [])
 
+    def events_of_pods(self, replica_set: Json) -> list[Json]:
+        """Oldest first, and also of the pods that are gone."""
+        return self._by_pod_prefix.get(replica_set["metadata"]["name"], [])
+
     def log_of(self, container: Container) -> tuple[LogKey, str]:
         """The log that tells how it last ended, or else its present one. Empty if neither was read."""
         pod = container.pod["metadata"]["name"]
@@ -233,6 +240,14 @@ class ClusterView:
         index = defaultdict(list)
         for event in sorted(self.objects.get("Event", ()), key=last_seen):
             index[event["involvedObject"].get("uid")].append(event)
+        return index
+
+    @cached_property
+    def _by_pod_prefix(self) -> dict[str, list[Json]]:
+        index = defaultdict(list)
+        for event in (event for events in self._by_subject.values() for event in events):
+            if (subject := event["involvedObject"]).get("kind") == "Pod":
+                index[subject.get("name", "").rpartition("-")[0]].append(event)
         return index
 
 

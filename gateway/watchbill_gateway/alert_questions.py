@@ -38,7 +38,8 @@ async def _attribute(post: Post, question: AlertQuestion) -> Attributions:
     subjects = [attribution.subject_of(case, names) for names in question.subjects]
     findings: list[Finding] = []
     if any(subject and subject.kind != "Node" for subject in subjects):
-        focus = frozenset(subject.name for subject in subjects if subject)
-        found = await investigation.investigate(live, notebook, replace(case, focus=focus))
+        alerting = list(filter(None, subjects))
+        focus = frozenset(subject.name for subject in alerting)
+        found = await investigation.investigate(live, notebook, replace(case, focus=focus, alerting=alerting))
         case, findings = found.case, found.findings
     return Attributions(question=question.id, answers=attribution.attribute(case, findings, subjects))

@@ -83,7 +83,7 @@ def _remedies(notebook: Notebook, view: ClusterView, best: Hypothesis) -> list[R
     for change in best.remedies if best.confidence >= CONCLUSIVE else ():
         if obj := view.find(change.target):
             try:
-                remedies.append(Edit.planned(change, Target(obj, view)).remedy())
+                remedies.append(Edit.planned(change, Target(obj, view)).proposal())
             except NotApplicableError as error:
                 if best.author is Author.USER:
                     notebook.degrade("user rules", f"The action of the rule for {best.cause} does not fit. {error}")

@@ -12,6 +12,7 @@ from watchbill_diagnosis.call_graph import calls_around
 from watchbill_diagnosis.diagnose import diagnose
 from watchbill_diagnosis.finding import Case, Finding
 from watchbill_diagnosis.health import State, health
+from watchbill_diagnosis.ignore import IGNORE
 from watchbill_diagnosis.pods import Container
 from watchbill_diagnosis.telemetry import LogKey
 from watchbill_diagnosis.view import ClusterView
@@ -41,9 +42,9 @@ class Investigation:
         return joined if joined.victims or joined.alerts or joined.calls else None
 
     def is_all_clear(self, notebook: Notebook) -> bool:
-        """Whether everything could be read, and no alert says otherwise than the rules."""
+        """Whether everything could be read, and neither an alert nor an ignored workload contradicts the rules."""
         blind = any(degradation.part != "audit" for degradation in notebook.degradations)
-        return not blind and not alerts.relevant(self.case.view)
+        return not blind and not self.case.ignored and not alerts.relevant(self.case.view)
 
     def is_settled(self, notebook: Notebook, triage: Triage | None) -> bool:
         """Whether the rules leave nothing to judge: they explain the symptom, or none is claimed and all is well."""
@@ -65,7 +66,9 @@ class Investigation:
         pods = len({key.pod for key in view.logs})
         firing = sorted({alerts.title(alert) for alert in alerts.relevant(self.case.view)})
         left_out = len(self.findings) - len(self.hypotheses)
+        ignored = ", ".join(map(str, self.case.ignored))
         lines = [
+            ignored and f"Failing, but not diagnosed because of the annotation {IGNORE}: {ignored}.",
             f"Read {counts}." if counts else "The namespace holds no workloads, pods or Services.",
             states and "Pod" in view.objects and f"{well} of {len(states)} workloads are healthy.",
             short and "Pod" not in view.objects and f"Short of ready replicas: {', '.join(short)}.",
@@ -136,6 +139,7 @@ def _hypothesis(
         confidence=finding.confidence,
         summary=ledger.clean(finding.summary),
         evidence=list(dict.fromkeys(entry.id for entry in evidence if entry)),
+        impact=[each.model_copy(update={"summary": ledger.clean(each.summary)}) for each in finding.impact],
         basis=version(view, target) if target else None,
         remedies=finding.remedies[:4],
         advice=ledger.clean(finding.advice),

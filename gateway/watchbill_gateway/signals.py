@@ -1,7 +1,7 @@
 """The readings around a change: what must get well, and what must stay well."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from watchbill.board.actions import Basis
 from watchbill.board.check import Check, Probe
@@ -9,9 +9,10 @@ from watchbill.board.evidence import Ref
 from watchbill.board.status import Board
 from watchbill_diagnosis import checks, needs
 from watchbill_diagnosis.alert_watch import NOTICES
+from watchbill_diagnosis.changes import edited_at
 from watchbill_diagnosis.dependencies import Dependencies
 from watchbill_diagnosis.health import Health, State, health
-from watchbill_diagnosis.pods import Container
+from watchbill_diagnosis.pods import Container, config_maps_of
 from watchbill_diagnosis.view import ClusterView
 from watchbill_gateway import notices
 from watchbill_gateway.sources import alerts, gathering, prometheus
@@ -21,6 +22,8 @@ from watchbill_gateway.writes.reach import affected
 # With the alerts, the notices and the query, they fill the 30 readings that the board holds.
 MAX_WATCHED = 23
 MAX_ALERTS = 5
+MAX_REQUEST_LOGS = 3
+_REQUESTS_BEFORE = timedelta(seconds=30)
 QUERY = prometheus.QUERY
 
 
@@ -35,9 +38,23 @@ def complained_of(board: Board, view: ClusterView) -> set[Ref]:
     return {ref for ref in named if view.workloads[ref].desired}
 
 
+def is_requests(ref: Ref) -> bool:
+    return ref.kind == "Check" and ref.name.startswith(f"{Probe.LOGS} {checks.REQUESTS} of ")
+
+
 def conditions(board: Board, findings: Iterable[Basis]) -> list[Check]:
+    """The findings' own checks, then those of their impact."""
     cited = {(finding.cause, finding.target) for finding in findings}
-    return [h.check for h in board.hypotheses if h.check and (h.cause, h.target) in cited]
+    found = [h for h in board.hypotheses if (h.cause, h.target) in cited]
+    every = (*(h.check for h in found), *(each.check for h in found for each in h.impact))
+    return list({check.ref: check for check in every if check}.values())
+
+
+def optional(board: Board, findings: Iterable[Basis], refs: Iterable[Ref]) -> set[Ref]:
+    """The checks that can contradict a fix, but need not confirm it: a caller may log nothing but its errors."""
+    cited = {(finding.cause, finding.target) for finding in findings}
+    own = {h.check.ref for h in board.hypotheses if h.check and (h.cause, h.target) in cited}
+    return {ref for ref in refs if ref.kind == "Check"} - own
 
 
 def watched(board: Board, view: ClusterView, findings: list[Basis], target: Ref) -> list[Ref]:
@@ -45,20 +62,32 @@ def watched(board: Board, view: ClusterView, findings: list[Basis], target: Ref)
     touched = [workload.ref for workload in affected(view, target)]
     neighbours = {ref for near in touched for ref in dependencies.neighbours(near) if view.workloads[ref].desired}
     own = [*(finding.target for finding in findings), *(check.ref for check in conditions(board, findings))]
-    first = [*own, *sorted(complained_of(board, view), key=str), *touched]
-    return list(dict.fromkeys([*first, *sorted(neighbours, key=str)]))[:MAX_WATCHED]
+    at_fault = sorted((ref for finding in findings for ref in dependencies.workloads_of(finding.target)), key=str)
+    workloads = list(dict.fromkeys([*at_fault, *sorted(complained_of(board, view), key=str), *touched]))
+    requests = [checks.requests_of(ref).ref for ref in workloads[:MAX_REQUEST_LOGS]]
+    return list(dict.fromkeys([*own, *requests, *workloads, *sorted(neighbours, key=str)]))[:MAX_WATCHED]
+
+
+def subject_of(board: Board, view: ClusterView, ref: Ref) -> Ref:
+    """The object that a reading is about."""
+    return next((check.subject for check in _checks(board, view, [ref])), ref)
+
+
+def _checks(board: Board, view: ClusterView, refs: list[Ref]) -> list[Check]:
+    every = conditions(board, (Basis(cause=h.cause, target=h.target) for h in board.hypotheses))
+    every += [checks.requests_of(ref) for ref in view.workloads if any(each.name.endswith(ref.name) for each in refs)]
+    return list({check.ref: check for check in every if check.ref in refs}.values())
 
 
 async def read(task: Task, view: ClusterView, refs: list[Ref], since: datetime | None = None) -> dict[Ref, Health]:
     """With no `since` it is a baseline, which also takes in the alerts that fire about the incident."""
     view.alerts = await gathering.alerts(task.live, task)
-    wanted = {h.check.ref: h.check for h in task.board.hypotheses if h.check and h.check.ref in refs}
     firing = {alerts.title(alert) for alert in view.alerts or ()}
     recorded = [ref.name for ref in refs if ref.kind == "Alert" and ref != NOTICES]
     titles = recorded if since else _incidents_alerts(task.board, view)
     found = [
         *(_object(view, ref, since) for ref in refs if not is_symptom(ref)),
-        *[await _condition(task, view, check, since) for check in wanted.values()],
+        *[await _condition(task, view, check, since) for check in _checks(task.board, view, refs)],
         *(_alert(title, None if view.alerts is None else title in firing) for title in titles),
         await notices.read(task, view, titles),
         await prometheus.condition(task, mint=False),
@@ -68,7 +97,7 @@ async def read(task: Task, view: ClusterView, refs: list[Ref], since: datetime |
 
 def _may_hold_unknown_credentials(view: ClusterView, ref: Ref) -> bool:
     """Only diagnose reads the ConfigMaps that a workload uses, so no other role could mask what is in them."""
-    return ref in view.workloads and any(needs.config_maps_of(view.workloads[ref].template["spec"]))
+    return ref in view.workloads and bool(config_maps_of(view.workloads[ref].template["spec"]))
 
 
 def _object(view: ClusterView, ref: Ref, since: datetime | None) -> Health:
@@ -98,7 +127,9 @@ def _alert(title: str, fires: bool | None) -> Health:
 
 
 async def _condition(task: Task, view: ClusterView, check: Check, since: datetime | None) -> Health:
-    await gathering.add_logs(task.live, task, view, checks.logs_to_check(view, check), since)
+    if check.name == checks.REQUESTS:
+        return await _requests(task, view, check, since)
+    await _read_logs(task, view, check, since)
     if check.probe is Probe.SAMPLE and check.name in needs.QUERIES:
         view.samples[check.name] = await gathering.samples(task.live, task, check.name) or []
     found = checks.read(view, check)
@@ -106,3 +137,27 @@ async def _condition(task: Task, view: ClusterView, check: Check, since: datetim
     if is_quoting and _may_hold_unknown_credentials(view, check.subject):
         return found._replace(detail=f"{check.subject} still logs the error.")
     return found
+
+
+async def _requests(task: Task, view: ClusterView, check: Check, since: datetime | None) -> Health:
+    """After a write, all since verify began. Before it, the latest of those that its Services now send."""
+    if since:
+        start = task.began_at
+    else:
+        services = (s for s in view.objects.get("Service", ()) if check.subject in (w.ref for w in view.selected_by(s)))
+        # A Service's change takes a moment to reach every node.
+        edits = (time + timedelta(seconds=2) for service in services if (time := edited_at(service, "ports")))
+        start = max([view.now - _REQUESTS_BEFORE, *edits])
+    workload = view.workloads[check.subject]
+    if not workload.ready:
+        return Health(check.ref, State.IDLE, f"{check.subject} has no ready pod to take requests.")
+    await _read_logs(task, view, check, start)
+    found = checks.read(view, check)
+    # A log that could not be read is disclosed, and contradicts nothing.
+    return found._replace(state=State.IDLE) if found.state is State.UNKNOWN else found
+
+
+async def _read_logs(task: Task, view: ClusterView, check: Check, since: datetime | None) -> None:
+    # Each check reads from its own time.
+    view.logs.clear()
+    await gathering.add_logs(task.live, task, view, checks.logs_to_check(view, check), since)

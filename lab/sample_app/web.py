@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -12,7 +13,11 @@ from . import metrics
 Answer = tuple[HTTPStatus, str]
 
 
-def serve(answer: Callable[[str], Answer] = lambda _: (HTTPStatus.NOT_FOUND, "not found")) -> None:
+def _not_found(_: str) -> Answer:
+    return HTTPStatus.NOT_FOUND, "not found"
+
+
+def serve(answer: Callable[[str], Answer] = _not_found) -> None:
     own: dict[str, Callable[[], Answer]] = {
         "/healthz": lambda: (HTTPStatus.OK, "ok"),
         "/metrics": lambda: (HTTPStatus.OK, metrics.render()),
@@ -20,7 +25,8 @@ def serve(answer: Callable[[str], Answer] = lambda _: (HTTPStatus.NOT_FOUND, "no
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            status, text = own[self.path]() if self.path in own else answer(self.path)
+            respond = answer if self.server is server else _not_found
+            status, text = own[self.path]() if self.path in own else respond(self.path)
             body = text.encode()
             # A probe hangs up once it has the status, and a traceback for that would read as a fault.
             with suppress(ConnectionError):
@@ -31,5 +37,10 @@ def serve(answer: Callable[[str], Answer] = lambda _: (HTTPStatus.NOT_FOUND, "no
                 self.wfile.write(body)
 
     with ThreadingHTTPServer(("", int(os.environ.get("PORT", "8080"))), Handler) as server:
-        logging.info("listening on port %d", server.server_port)
+        # As many frameworks can, it answers probes on a second port. It then names only that one.
+        second = os.environ.get("MANAGEMENT_PORT")
+        named = ThreadingHTTPServer(("", int(second)), Handler) if second else server
+        if second:
+            threading.Thread(target=named.serve_forever, daemon=True).start()
+        logging.info("listening on port %d", named.server_port)
         server.serve_forever()

@@ -48,7 +48,7 @@ EVERYWHERE = {
     | may("list", "deployments statefulsets daemonsets", "apps")
     | may("list", "services"),
     "diagnose": may("get list", "incidents", OURS) | EVIDENCE | NODES | VOLUMES,
-    "verify": INCIDENT | WORKLOADS | NODES | LOGS,
+    "verify": INCIDENT | WORKLOADS | NODES | LOGS | may("get", "configmaps"),
     "review": INCIDENT,
     "act": INCIDENT
     | WORKLOADS

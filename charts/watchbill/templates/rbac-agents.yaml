@@ -27,6 +27,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   {{- /* For a fault that only a log shows: act reads it before the write, and verify after. */}}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- /* To tell whether the pods that it watches have read their present configuration. */}}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   {{- else if eq $role "act" }}
   {{- include "watchbill.readWorkloads" $ | nindent 2 }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}

@@ -86,7 +86,7 @@ def needed(part: str, home: str, values: Values) -> list[Right]:
             *may("list", "remediationpolicies", GROUP),
             *writes(values),
         ],
-        Role.VERIFY: [*may("get", "incidents", GROUP), *_WORKLOADS],
+        Role.VERIFY: [*may("get", "incidents", GROUP), *_WORKLOADS, *may("get", "configmaps")],
         Role.REVIEW: may("get", "incidents", GROUP),
         SHADOW: may("get", "incidents", GROUP),
     }[part]

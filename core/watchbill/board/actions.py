@@ -8,6 +8,8 @@ from watchbill.board.evidence import Ref
 from watchbill.board.findings import Author, Cause, Change, Confidence
 from watchbill.model import Line, Lines, Model, Page, Text, Time, Token
 
+MAX_VERSIONS = 60
+
 
 class Risk(StrEnum):
     LOW = "Low"
@@ -58,6 +60,8 @@ class Remedy(Model):
     """The kubectl command that does the same."""
     risk: Risk
     """How much it can disturb, set by the catalog."""
+    notes: Lines = []
+    """What the approver should know, such as all that a rollback reverts, or why there is no undo."""
 
 
 class Grant(Model):
@@ -111,6 +115,8 @@ class Verdict(Model):
     """What was watched."""
     awaits_alerts: bool | None = None
     """True if it is inconclusive only because alerts were slow to clear."""
+    outside_changes: Lines = []
+    """What somebody or something else changed after the write, if that may be why something fails."""
 
 
 class Write(Model):
@@ -122,6 +128,8 @@ class Write(Model):
     """A hash of the written fields. The undo runs only while they still have it."""
     baseline: list[Reading] = Field(default=[], max_length=30)
     """The health of the target and its neighbours just before."""
+    versions: dict[Line, Token] = Field(default={}, max_length=MAX_VERSIONS)
+    """Hashes of their specs as the write left them, by kind and name. They show what others change afterwards."""
 
 
 class Action(Remedy):
@@ -145,8 +153,6 @@ class Action(Remedy):
     """What the server-side dry run gave. It stands in for `write` if act dies between writing and reporting."""
     undo: Remedy | None = None
     """What runs if things get worse. It is approved with the action."""
-    notes: Lines = []
-    """What the approver should know, such as why there is no undo."""
     alternatives: list[Remedy] = Field(default=[], max_length=4)
     """Other remedies, least risky first."""
     grant: Grant | None = None

@@ -2,8 +2,12 @@
 
 from enum import StrEnum
 
+from pydantic import Field
+
 from watchbill.board.evidence import Ref
-from watchbill.model import Line, Model
+from watchbill.model import Line, Model, Token
+
+MAX_BACKGROUND = 12
 
 
 class Probe(StrEnum):
@@ -21,9 +25,11 @@ class Check(Model):
     subject: Ref
     """The workload whose logs are read, or the object that the sample or alert is about."""
     name: Line = ""
-    """The kind of error in the logs, the metric, or the alert."""
+    """The kind of error in the logs, the metric, or the alert. `Requests` reads the status codes in the logs."""
     container: Line | None = None
     """The container that logged the error. Only its own log can show that it works again."""
+    background: list[Token] | None = Field(default=None, max_length=MAX_BACKGROUND)
+    """Hashes of the kinds of line that it went on logging beside the error. They do not show that it works."""
 
     @property
     def ref(self) -> Ref:

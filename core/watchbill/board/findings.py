@@ -11,6 +11,7 @@ from watchbill.model import Json, Line, Lines, Model, Text, Token
 
 CONCLUSIVE = 0.7
 MAX_CALLS = 40
+MAX_IMPACT = 3
 
 Severity = Literal["P1", "P2", "P3", "P4"]
 Cause = Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]*$", max_length=63)]
@@ -69,6 +70,17 @@ class Change(Model):
     """Its arguments."""
 
 
+class Impact(Model):
+    """A sign that something suffers, from another signal than the one that the cause was read from."""
+
+    summary: Line
+    """What suffers, and how that is known."""
+    check: Check | None = None
+    """How verify reads the same signal again."""
+    needs_person: bool = False
+    """True if it is too weak, or too loosely tied to the cause, for an unattended change."""
+
+
 class Hypothesis(Model):
     """A possible cause."""
 
@@ -86,6 +98,8 @@ class Hypothesis(Model):
     """Whether a built-in rule, a user's rule or a model named it. Only the first is ever mended unattended."""
     explains_symptom: bool = True
     """False if it is a real fault, but nothing links it to the symptom. That is never mended unattended."""
+    impact: list[Impact] = Field(default=[], max_length=MAX_IMPACT)
+    """What is seen to suffer from it. With none, no change is proposed."""
     basis: Token | None = None
     """A hash of the target as it was diagnosed."""
     remedies: list[Change] = Field(default=[], max_length=4)

@@ -50,6 +50,7 @@ class Reason(StrEnum):
     UNDONE = "Undone"
     WORSE = "Worse"
     INCONCLUSIVE = "Inconclusive"
+    OUTSIDE_CHANGE = "OutsideChange"
     BUDGET_EXCEEDED = "BudgetExceeded"
     ROUND_LIMIT = "RoundLimit"
     LOOP_DETECTED = "LoopDetected"

@@ -130,7 +130,8 @@ def _only_in_logs(case: Case, configured: set[tuple[str | None, int | None]]) ->
                     continue
                 why, cause = f"Service {name} does not offer port {port}", _cause(case, name, complaint.line)
             elif complaint.trouble is Trouble.UNRESOLVED and not service and not links.named([name]):
-                if not (meant := links.names.resembling(name)) or any(name == known for known, _ in configured):
+                meant = links.names.resembling(name)
+                if not meant or meant in links.fronts[workload.ref] or any(name == known for known, _ in configured):
                     continue
                 why = f"there is no Service {name}, only {meant}"
             else:

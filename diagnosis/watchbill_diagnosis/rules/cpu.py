@@ -8,6 +8,7 @@ from watchbill.model import Json
 from watchbill_diagnosis.anomalies import Anomaly, Sign
 from watchbill_diagnosis.finding import Case, Finding, change, cite_workload, containers, quote
 from watchbill_diagnosis.health import RECENT
+from watchbill_diagnosis.pods import containers_of
 from watchbill_diagnosis.quantity import amount
 from watchbill_diagnosis.view import Workload
 
@@ -54,16 +55,20 @@ def rule(case: Case) -> Iterator[Finding]:
                 *map(quote, signs[:3]),
                 *(quote(anomalies.of(v, Sign.SLOW)[0]) for v in slowed[:3]),
             ],
-            "Raise its CPU limit or add replicas. If its traffic has not grown, find what is using the CPU.",
-            list(_more_cpu(workload, signs[0])) if is_throttled else [],
+            "Raise the CPU limit of the container that is throttled, or add replicas. "
+            "If its traffic has not grown, find what is using the CPU.",
+            list(_more_cpu(workload, anomalies.of(ref, Sign.THROTTLED))),
             check=signs[0].check(),
             victims=[victim for victim in slowed if victim != ref],
         )
 
 
-def _more_cpu(workload: Workload, throttled: Anomaly) -> Iterator[Change]:
-    specs = workload.template["spec"]["containers"]
-    spec = next((spec for spec in specs if spec["name"] == throttled.source.labels.get("container")), specs[0])
+def _more_cpu(workload: Workload, throttled: list[Anomaly]) -> Iterator[Change]:
+    """Only for the container that is throttled. The limit of one that was injected is not in the template."""
+    limited = {c.name for c in containers(workload) if _cpu_limit(c.spec)}
+    unnamed = min(limited) if len(limited) == 1 else None
+    names = (each.source.labels.get("container", unnamed) for each in sorted(throttled, key=lambda a: -a.value))
+    spec = containers_of(workload.template["spec"]).get(next(names, None) or "", {})
     if limit := _cpu_limit(spec):
         # Twice a limit that was just cut to a tenth is still too little.
         past = (_cpu_limit(revision.containers.get(spec["name"], {})) for revision in workload.revisions[:2])

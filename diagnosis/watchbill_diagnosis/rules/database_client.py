@@ -26,7 +26,8 @@ from watchbill_diagnosis.settings import Setting
 from watchbill_diagnosis.signatures import Trouble
 from watchbill_diagnosis.view import Workload
 
-_CREDENTIAL = re.compile(r"PASS|PWD|USER|AUTH|CREDENTIAL|DSN|UR[IL]", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"PASS|PWD|USER|AUTH|CREDENTIAL|DSN", re.IGNORECASE)
+_URL = re.compile(r"UR[IL]", re.IGNORECASE)
 _NAME = re.compile(r"DB|DATABASE|SCHEMA|DSN|UR[IL]|CONNECTION", re.IGNORECASE)
 _MANY = 3
 
@@ -107,7 +108,8 @@ def _new_credentials(case: Case, workload: Workload) -> Finding | None:
 
 
 def _credentials(spec: Json) -> list[object]:
-    return _variables(spec, _CREDENTIAL)
+    urls = (url for url in _variables(spec, _URL) if engine_named(str(url)) or speaks_of_database(str(url)))
+    return [*_variables(spec, _CREDENTIAL), *urls]
 
 
 def _variables(spec: Json, named: re.Pattern[str]) -> list[object]:

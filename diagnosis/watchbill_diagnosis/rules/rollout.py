@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from watchbill.board.evidence import Ref
-from watchbill_diagnosis.changes import JUST_CHANGED, differences, edited_at, just_rolled_out
-from watchbill_diagnosis.finding import Case, Citation, Finding, cite, containers, roll_back, serves
+from watchbill_diagnosis.changes import JUST_CHANGED, changed_checksums, differences, edited_at, just_rolled_out
+from watchbill_diagnosis.finding import Case, Citation, Finding, cite, containers, roll_back
 from watchbill_diagnosis.health import RECENT, State, health
-from watchbill_diagnosis.needs import config_maps_of
-from watchbill_diagnosis.pods import START_FAILURES, Container, condition, is_ready
+from watchbill_diagnosis.pods import START_FAILURES, Container, condition, config_maps_of, is_ready
+from watchbill_diagnosis.rollback import serves
 from watchbill_diagnosis.templates import templates_of
 from watchbill_diagnosis.view import Revision, Workload
 
@@ -21,7 +21,7 @@ def rule(case: Case) -> Iterator[Finding]:
         if not (failing := _failing(case, workload)):
             continue
         yield from _reconfigured(case, workload, failing)
-        earlier = case.earlier(workload, lambda revision, w=workload: differences(revision, w))  # type: ignore[misc]
+        earlier = case.earlier(workload, lambda _: True)
         if earlier and workload.current and (confidence := _confidence(case, workload, earlier)):
             fields = ", ".join(differences(earlier, workload)[:8])
             changed = f"Revision {workload.current.number} differs from {earlier.number} in {fields}."
@@ -73,19 +73,31 @@ def _confidence(case: Case, workload: Workload, earlier: Revision) -> float:
 
 
 def _reconfigured(case: Case, workload: Workload, failing: Container) -> Iterator[Finding]:
-    for name in dict.fromkeys(config_maps_of(workload.template["spec"])):
+    now, previous = case.view.now, next((r for r in workload.revisions if r is not workload.current), None)
+    facts, citations = [], cite(workload, failing)
+    for name in config_maps_of(workload.template["spec"]):
         config_map = case.view.find(Ref(kind="ConfigMap", name=name))
-        if config_map and (time := edited_at(config_map)) and case.view.now - time < JUST_CHANGED:
-            fact = f"ConfigMap {name} was edited {(case.view.now - time).total_seconds():.0f} s ago."
-            yield Finding(
-                "ConfigChanged",
-                workload.ref,
-                0.62,
-                f"{workload.ref} fails, and its {fact} {failing.describe()}{_last_words(case, failing)}",
-                [*cite(workload, failing), Citation(config_map, fact)],
-                f"A ConfigMap keeps no history. Compare {name} with its source, and restore what changed.",
-                witness=failing,
-            )
+        if config_map and (time := edited_at(config_map)) and now - time < JUST_CHANGED:
+            facts.append(f"ConfigMap {name} was edited {(now - time).total_seconds():.0f} s ago.")
+            citations.append(Citation(config_map, facts[-1]))
+    # Pods that failed as soon as they were replaced for nothing but their configuration leave little doubt.
+    is_sure = False
+    if previous and just_rolled_out(workload) and not differences(previous, workload):
+        if checksums := changed_checksums(previous.template, workload.template):
+            facts.append(f"Its last rollout changed only {', '.join(checksums)}, so a rollback would restore nothing.")
+        is_sure = bool(facts) and _confidence(case, workload, previous) > 0
+    if facts:
+        yield Finding(
+            "ConfigChanged",
+            workload.ref,
+            0.8 if is_sure else 0.62,
+            f"{workload.ref} fails, and its configuration has changed. {' '.join(facts)} {failing.describe()}"
+            + _last_words(case, failing),
+            citations,
+            "A ConfigMap or Secret keeps no history. Restore it from its source, as `helm rollback` does. "
+            "Until then, do not restart the pods that still serve.",
+            witness=failing,
+        )
 
 
 def _last_words(case: Case, container: Container) -> str:

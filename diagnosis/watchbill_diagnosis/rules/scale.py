@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 
+from watchbill.board.evidence import Ref
 from watchbill.model import Json
 from watchbill_diagnosis.anomalies import Sign
+from watchbill_diagnosis.complaints import Complaint
 from watchbill_diagnosis.engines import engine_named, engine_of
-from watchbill_diagnosis.finding import Case, Citation, Finding, change, cite_workload, quote
+from watchbill_diagnosis.finding import Case, Citation, Finding, Reports, change, cite_workload, quote
+from watchbill_diagnosis.impact import logged
+from watchbill_diagnosis.labels import labels_of
+from watchbill_diagnosis.pods import is_live
 from watchbill_diagnosis.signatures import Trouble
 from watchbill_diagnosis.view import Workload, last_seen
 
@@ -17,21 +22,19 @@ _JUST_SCALED = timedelta(hours=1)
 
 
 def rule(case: Case) -> Iterator[Finding]:
-    workloads = case.view.workloads
-    served = set().union(*case.dependencies.behind.values())
+    workloads, links = case.view.workloads, case.dependencies
     all_stopped = not any(workload.desired for workload in workloads.values())
+    running = {version for workload in workloads.values() if workload.ready for version in _identities(workload)}
     for ref, workload in workloads.items():
-        if workload.desired or ref.kind == "DaemonSet" or _scales_on_demand(workload):
+        if workload.desired or ref.kind == "DaemonSet" or _scales_on_demand(workload) or _is_replaced(case, workload):
             continue
-        callers = sorted(c.name for c in case.dependencies.callers.get(ref, ()) if workloads[c].desired)
+        callers = sorted(c.name for c in links.callers.get(ref, ()) if workloads[c].desired)
         event, before = _scaled_down(workload)
-        names = {ref.name, *case.dependencies.fronts[ref]}
-        missed = next((c for name in sorted(names) for c in case.complaints_about.get(name, ())), None)
-        if not missed and (engine := engine_of(case.dependencies, ref)):
-            # A database's address is often in a Secret, and a driver's error may name no host.
-            cut_off = (c for client in case.complaints for c in case.complaining(client, Trouble.UNREACHABLE))
-            missed = next((c for c in cut_off if not c.host and engine_named(c.line) is engine), None)
-        probes = case.anomalies.of(ref, Sign.UNREACHABLE)
+        missed, probes = _missed(case, ref), case.anomalies.of(ref, Sign.UNREACHABLE)
+        is_idle_version = not running.isdisjoint(_identities(workload))
+        is_asked_for = case.anomalies.of(ref) or (case.claims_harm and (all_stopped or ref in case.suspects))
+        if not (missed or probes) and (is_idle_version or not (callers or links.fronts[ref] or is_asked_for)):
+            continue
         signs = {
             f"{missed.workload.ref.name if missed else ''} logs that it cannot reach it": 0.35 * bool(missed),
             "a probe of its Service fails": 0.15 * bool(probes),
@@ -39,12 +42,12 @@ def rule(case: Case) -> Iterator[Finding]:
             f"it is called by {', '.join(callers[:5])}": 0.25 * bool(callers),
             "it was scaled down within the last hour": 0.35 * bool(event),
             "nothing else in the namespace runs": 0.25 * all_stopped,
-            "a Service still selects it": 0.1 * (ref in served),
+            "a Service still selects it": 0.1 * bool(links.fronts[ref]),
         }
         if (confidence := min(0.4 + sum(signs.values()), 0.95)) > 0.5:
             replicas = before or _declared(workload) or 1
             why = "; ".join(sign for sign, weight in signs.items() if weight)
-            yield Finding(
+            finding = Finding(
                 "ScaledToZero",
                 ref,
                 confidence,
@@ -56,7 +59,42 @@ def rule(case: Case) -> Iterator[Finding]:
                 ],
                 f"Scale it back to {replicas}, unless it was stopped on purpose.",
                 [change("Scale", ref, replicas=replicas)],
+                impact=[logged(missed)] if missed else [],
             )
+            may_be_missed = all_stopped or (event and links.fronts[ref])
+            finding.reports = Reports.NONE if is_idle_version else Reports.ANY if may_be_missed else Reports.NAMED
+            if ref in case.running:
+                finding.summary += " Somebody stopped it during this incident, so no change is proposed."
+                finding.remedies = []
+            yield finding
+
+
+def _missed(case: Case, ref: Ref) -> Complaint | None:
+    """A caller's error about it."""
+    names = sorted({ref.name, *case.dependencies.fronts[ref]})
+    missed = next((c for name in names for c in case.complaints_about.get(name, ())), None)
+    if not missed and (engine := engine_of(case.dependencies, ref)):
+        # A database's address is often in a Secret, and a driver's error may name no host.
+        cut_off = (c for client in case.complaints for c in case.complaining(client, Trouble.UNREACHABLE))
+        missed = next((c for c in cut_off if not c.host and engine_named(c.line) is engine), None)
+    return missed
+
+
+def _is_replaced(case: Case, workload: Workload) -> bool:
+    """Whether other pods are behind its Service, as those of an Argo Rollout or of Flagger's primary are."""
+    links, name = case.dependencies, workload.ref.name
+    services = [links.services[each] for each in ({name} & links.services.keys() or links.fronts[workload.ref])]
+    selected = (case.view.pods_matching(service["spec"].get("selector") or {}) for service in services)
+    return bool(services) and all(any(map(is_live, pods)) for pods in selected)
+
+
+def _identities(workload: Workload) -> set[str]:
+    """Two versions of one application, such as blue and green, run the same program under a common name or label."""
+    containers = workload.template["spec"]["containers"]
+    program = [(re.sub(r"[:@][^/]*$", "", c.get("image", "")), c.get("command"), c.get("args")) for c in containers]
+    labels, name = labels_of(workload.template), workload.ref.name
+    names = (labels.get("app") or labels.get("app.kubernetes.io/name"), name, name.rpartition("-")[0])
+    return {f"{each} {program}" for each in names if each}
 
 
 def _scales_on_demand(workload: Workload) -> bool:

@@ -8,10 +8,14 @@ from typing import NamedTuple
 from watchbill.board.evidence import Ref
 from watchbill.model import Json
 from watchbill_diagnosis import ports
-from watchbill_diagnosis.faults import flaw, kubectl
-from watchbill_diagnosis.finding import Case, Citation, Finding, change
+from watchbill_diagnosis.changes import has_history, just_edited
+from watchbill_diagnosis.checks import requests_of
+from watchbill_diagnosis.faults import before, flaw, in_containers, kubectl
+from watchbill_diagnosis.finding import Case, Citation, Finding, Reports, change
 from watchbill_diagnosis.pods import Container, containers_of, is_ready
 from watchbill_diagnosis.view import Workload
+
+_MANAGEMENT = re.compile(r"admin|manage|mgmt|metric|prom|monitor|health|probe|status|actuator|debug|pprof|jmx")
 
 
 class Backend:
@@ -23,13 +27,14 @@ class Backend:
         self.running = [container for container in Container.of(pod) if not container.is_init] if pod else []
         self.declared = [port for workload in workloads for port in ports.offered_by(workload)]
         self.own = {port["containerPort"] for port in ports.declared(templates)}
-        self.proven = ports.probed(templates) if pod else set()
+        self.announced = {port for c in self.running for port in ports.announced(workloads[0].view, c)}
+        self.proven = (ports.probed(templates) if pod else set()) | self.announced
         """Ports that are seen to take TCP connections."""
-        self.proven |= {port for c in self.running for port in ports.announced(workloads[0].view, c)}
         self.likely = self.proven | ports.configured(templates)
         self.open = self.likely | {port["containerPort"] for port in self.declared}
         self.targets = [ports.number(ports.target_of(entry), self.declared) for entry in entries]
         left_out = (self.own or self.proven) - set(self.targets)
+        left_out -= {port["containerPort"] for port in self.declared if _MANAGEMENT.search(port.get("name", ""))}
         self.spare = sorted(left_out, key=lambda port: (port not in self.likely, port))
 
 
@@ -66,10 +71,24 @@ def rule(case: Case) -> Iterator[Finding]:
                 citation = Citation(workloads[0].obj, workloads[0].describe())
                 finding = flaw(service, found.cause, found.confidence, summary, advice, citation)
                 finding.victims = list(found.clients)
-                finding.witness = backend.running[0] if backend.running and found.confidence < 0.9 else None
+                finding.witness = backend.running[0] if backend.running else None
                 if found.mend and found.confidence >= 0.7:
                     finding.remedies = [change("SetServicePort", finding.target, port=entry["port"], **found.mend)]
+                if found.mend:
+                    _qualify(case, finding, service, entry, backend, workloads[0])
                 yield finding
+
+
+def _qualify(case: Case, finding: Finding, service: Json, entry: Json, backend: Backend, workload: Workload) -> None:
+    """A program may serve any port without declaring it, so declarations prove neither the fault nor its fix."""
+    # The log names one port, and nothing else is declared or probed.
+    is_plain = len(backend.announced) == 1 and backend.announced == backend.own | backend.proven
+    is_changed = just_edited(service, "ports", case.view.now) or before(case, workload, in_containers("ports"))
+    is_stated = ports.number(ports.target_of(entry), backend.declared) is None
+    if not (is_stated or is_changed or (is_plain and not has_history(service))):
+        finding.reports = Reports.NONE
+    if not is_plain:
+        finding.check = requests_of(workload.ref)
 
 
 def _protocol(backend: Backend, entry: Json) -> Mismatch | None:

@@ -5,9 +5,12 @@ from difflib import SequenceMatcher
 
 from watchbill.model import Json
 from watchbill_diagnosis import ports
+from watchbill_diagnosis.changes import JUST_CHANGED, has_history, just_edited, just_rolled_out
 from watchbill_diagnosis.faults import flaw, kubectl, lookup
-from watchbill_diagnosis.finding import Case, Citation, Finding, change
+from watchbill_diagnosis.finding import Case, Citation, Finding, Reports, change
 from watchbill_diagnosis.labels import labels_of, spell
+from watchbill_diagnosis.pods import created
+from watchbill_diagnosis.service_selectors import corrected, run_time_labels
 from watchbill_diagnosis.view import Workload
 
 _ALIKE = 0.7
@@ -104,8 +107,15 @@ def _finding(service: Json, meant: Workload, confidence: float, matches: str = "
     advice = f"Make the selector match those labels: {kubectl(service, 'edit')}"
     finding = flaw(service, "ServiceSelectorMismatch", confidence, summary, advice, Citation(meant.obj, fact))
     finding.summary += f" {fact}"
+    if changing := run_time_labels(selector, meant):
+        finding.cause, finding.confidence = "ServiceUnreachable", min(confidence, 0.6)
+        finding.summary += f" The label {changing[0]} is set on pods as they run, so a failover may be under way."
+        finding.advice = f"Leave the selector as it is, and ask whatever sets {changing[0]} why no pod has it."
+        return finding
     finding.victims = [meant.ref] if confidence >= 0.7 else []
-    right = meant.obj["spec"].get("selector", {}).get("matchLabels") or labels
-    if selector and confidence >= 0.7 and len(meant.view.selected_by({"spec": {"selector": right}})) == 1:
+    # A Service that has long been empty is a leftover, unless somebody misses it by name.
+    is_new = just_edited(service, "selector", meant.view.now) or meant.view.now - created(service) < JUST_CHANGED
+    finding.reports = Reports.ANY if is_new or just_rolled_out(meant) or not has_history(service) else Reports.NAMED
+    if selector and confidence >= 0.7 and (right := corrected(selector, meant)):
         finding.remedies = [change("SetServiceSelector", finding.target, selector=right)]
     return finding

@@ -20,27 +20,12 @@ from watchbill_diagnosis.faults import (
     said,
 )
 from watchbill_diagnosis.finding import Case, Citation, Finding, containers
-from watchbill_diagnosis.pods import START_FAILURES, Container, containers_of, created
+from watchbill_diagnosis.pods import START_FAILURES, Container, created, required_references
 from watchbill_diagnosis.view import ClusterView, Workload
 
 _MOUNTING = {"ContainerCreating", "PodInitializing"}
 # Attaching a volume fails at first in many a healthy rollout, while the old pod lets go of it.
 _ATTACHING = timedelta(minutes=2)
-
-
-def _references(spec: Json) -> list[tuple[str, str, str]]:
-    """The Secrets and ConfigMaps that a pod cannot start without, as (kind, name, key)."""
-    volumes = spec.get("volumes") or ()
-    sources = [*volumes, *(s for volume in volumes for s in volume.get("projected", {}).get("sources") or ())]
-    for container in containers_of(spec).values():
-        sources += [*(container.get("envFrom") or ()), *(v.get("valueFrom") or {} for v in container.get("env") or ())]
-    return [
-        ("Secret" if field.startswith("secret") else "ConfigMap", ref.get("name") or ref.get("secretName", ""), key)
-        for source in sources
-        for field, ref in source.items()
-        if field.startswith(("secret", "configMap")) and not ref.get("optional")
-        for key in [item["key"] for item in ref.get("items") or ()] or [ref.get("key", "")]
-    ]
 
 
 def _identity(spec: Json) -> object:
@@ -52,19 +37,19 @@ _CAUSES: list[tuple[str, str, Part, str]] = [
     (
         "SecretMissing",
         r'secrets? "[^"]+" not found|find key \S+ in Secret|non-existent secret key',
-        lambda spec: [reference for reference in _references(spec) if reference[0] == "Secret"],
+        lambda spec: [reference for reference in required_references(spec) if reference[0] == "Secret"],
         "Create the Secret or its key (kubectl create secret generic -n {namespace} ...), or correct the name: {edit}",
     ),
     (
         "ConfigMapMissing",
         r'configmaps? "[^"]+" not found',
-        _references,
+        required_references,
         "Create the ConfigMap (kubectl create configmap -n {namespace} ...), or correct the name: {edit}",
     ),
     (
         "ConfigMapKeyMissing",
         r"find key \S+ in ConfigMap|non-existent config key",
-        _references,
+        required_references,
         "Add the key to the ConfigMap, or correct its name: {edit}",
     ),
     (
@@ -113,7 +98,7 @@ def _complaint(view: ClusterView, container: Container) -> tuple[str, Json | Non
         return "", None
     if event := latest(view, pod, "FailedMount|FailedAttachVolume", r"^(?!Unable to attach)(?!.*failed to sync)"):
         return event.get("message", ""), event
-    for kind, name, _ in _references(pod["spec"]):
+    for kind, name, _ in required_references(pod["spec"]):
         if kind == "ConfigMap" and name != "kube-root-ca.crt" and is_absent(view, kind, name):
             return f'configmap "{name}" not found', None
     return "", None

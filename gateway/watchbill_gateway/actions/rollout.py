@@ -12,6 +12,7 @@ from watchbill.board.actions import Risk
 from watchbill.errors import KubeError, NotApplicableError
 from watchbill.model import Json
 from watchbill_diagnosis.pods import is_ready
+from watchbill_diagnosis.rollback_notes import rollback_notes
 from watchbill_diagnosis.view import RESTARTED_AT, WORKLOADS, Revision, template_hash
 from watchbill_gateway.actions.act import Act, Target
 
@@ -110,6 +111,9 @@ class RollBack(TemplateAct):
 
     def summary(self, target: Target) -> str:
         return f"Roll {target.ref} back to revision {self.revision(target).number}."
+
+    def notes(self, target: Target) -> list[str]:
+        return [*rollback_notes(target.workload, self.revision(target)), *super().notes(target)]
 
     def command(self, target: Target) -> str:
         return target.kubectl("rollout undo", f"--to-revision={self.revision(target).number}")

@@ -8,6 +8,7 @@ from watchbill.board.actions import Risk
 from watchbill.errors import NotApplicableError
 from watchbill.model import Json
 from watchbill_diagnosis.pods import containers_of
+from watchbill_diagnosis.service_selectors import run_time_labels
 from watchbill_gateway.actions.act import Act, Target
 
 Label = Annotated[str, Field(max_length=317, pattern=r"^[-A-Za-z0-9_./]*$")]
@@ -26,6 +27,10 @@ class SetServiceSelector(Act):
             raise NotApplicableError(f"{target.ref} has no selector: its endpoints are managed elsewhere.")
         if len(found := target.view.selected_by({"spec": {"selector": self.selector}})) != 1:
             raise NotApplicableError(f"The selector must select one workload, and it selects {len(found)}.")
+        if changing := run_time_labels(target.obj["spec"]["selector"], found[0]):
+            raise NotApplicableError(
+                f"The label {changing[0]} is set on pods as they run, so it stays in the selector."
+            )
 
     def edit(self, obj: Json, target: Target) -> None:
         obj["spec"]["selector"] = self.selector

@@ -1,8 +1,11 @@
 """Reads the task's scope from the API server into a view."""
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Collection, Iterable
 
-from watchbill_diagnosis.view import WORKLOADS, ClusterView
+from watchbill.model import Json
+from watchbill_diagnosis.pods import config_maps_of
+from watchbill_diagnosis.view import WORKLOADS, ClusterView, Workload
 from watchbill_gateway.sources import gathering
 from watchbill_gateway.task import Task
 
@@ -15,3 +18,10 @@ async def read(task: Task, kinds: Collection[str], *, partial: bool = False) -> 
     if task.handoff.scope.node:
         kinds = ("Node", "Pod") if "Pod" in kinds and task.namespace == task.post.settings.namespace else ()
     return await gathering.read(task.live, task, kinds, partial=partial)
+
+
+async def config_maps(task: Task, workloads: Iterable[Workload]) -> dict[str, Json | None]:
+    """Those that the workloads use, by name, with None for one that is missing. They are too large to be listed."""
+    names = list(dict.fromkeys(name for workload in workloads for name in config_maps_of(workload.template["spec"])))
+    found = await asyncio.gather(*(task.post.kube.find("ConfigMap", task.namespace, name) for name in names))
+    return dict(zip(names, found, strict=True))

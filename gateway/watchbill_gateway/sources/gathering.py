@@ -13,7 +13,7 @@ from watchbill.kinds import plural
 from watchbill.model import Json
 from watchbill.redaction import credentials_in
 from watchbill_diagnosis import needs, user_rules
-from watchbill_diagnosis.pods import containers_of
+from watchbill_diagnosis.pods import config_maps_of, containers_of
 from watchbill_diagnosis.telemetry import Alert, LogKey, Sample
 from watchbill_diagnosis.view import WORKLOADS, ClusterView
 from watchbill_gateway.notebook import Notebook
@@ -149,7 +149,7 @@ def _disclose(notebook: Notebook, failed: dict[str, SourceError]) -> None:
 def _trim_config_maps(view: ClusterView) -> None:
     """Of those that nothing uses, the name is enough."""
     if config_maps := view.objects.get("ConfigMap"):
-        wanted = {user_rules.CONFIG_MAP, *(name for spec in _pod_specs(view) for name in needs.config_maps_of(spec))}
+        wanted = {user_rules.CONFIG_MAP, *(name for spec in _pod_specs(view) for name in config_maps_of(spec))}
         view.objects["ConfigMap"] = [
             obj if obj["metadata"]["name"] in wanted else _keys_only(obj) for obj in config_maps
         ]

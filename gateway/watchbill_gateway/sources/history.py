@@ -1,10 +1,12 @@
 """Earlier incidents in the namespace, and what mended them."""
 
 import asyncio
+from datetime import datetime
 from typing import NamedTuple
 
 from watchbill.kube import path
 from watchbill.model import Json
+from watchbill_diagnosis.rollback import Broken
 from watchbill_gateway.task import Task
 
 _MOST = 5
@@ -18,12 +20,19 @@ class Past(NamedTuple):
     uid: str
     target: str | None
     description: str
+    broken: Broken
 
 
 async def earlier(task: Task, name: str | None = None) -> list[Past]:
     """The latest few, oldest first. With `name`, those whose cause was an object of that name."""
     others = (past for past in await _listed(task) if past.uid != task.handoff.incident_uid)
     return [past for past in others if name in {None, past.target}][-_MOST:]
+
+
+async def broken_templates(task: Task) -> Broken:
+    """The pod templates that this incident or an earlier one found broken."""
+    found = [*(past.broken for past in await _listed(task)), _broken(task.incident.to_json())]
+    return {template: time for each in found for template, time in each.items()}
 
 
 async def _listed(task: Task) -> list[Past]:
@@ -48,4 +57,15 @@ def _past(incident: Json) -> Past:
     for action in status.get("actions", ()):
         if effect := action.get("verdict", {}).get("effect"):
             words.append(f"{'Mended by' if effect == 'effective' else f'Tried, {effect}'}: {action['summary']}")
-    return Past(meta["creationTimestamp"], meta["namespace"], meta["uid"], target, " ".join(words))
+    return Past(meta["creationTimestamp"], meta["namespace"], meta["uid"], target, " ".join(words), _broken(incident))
+
+
+def _broken(incident: Json) -> Broken:
+    """Those that an action was to replace, which its undo names, and those that a rollback went to in vain."""
+    status = incident.get("status", {})
+    changes = []
+    for action in status.get("actions", ()):
+        changes += [action["undo"]["change"]] if "undo" in action and action["state"] != "Denied" else []
+        changes += [action["change"]] if action.get("verdict", {}).get("effect") in {"ineffective", "worse"} else []
+    templates = [change["parameters"]["template"] for change in changes if change["type"] == "RollBack"]
+    return dict.fromkeys(templates, datetime.fromisoformat(status["timeline"][-1]["time"])) if templates else {}

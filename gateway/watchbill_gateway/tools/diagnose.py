@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from watchbill.answers import Claim, DiagnosisAnswer
 from watchbill.board.evidence import Ref, Subject
-from watchbill.board.findings import CONCLUSIVE, Author, Hypothesis
+from watchbill.board.findings import CONCLUSIVE, MAX_IMPACT, Author, Hypothesis, Impact
 from watchbill.board.status import MAX_HYPOTHESES
 from watchbill.errors import RefusedError, SourceError
 from watchbill.handoff import Intent
@@ -23,7 +23,7 @@ from watchbill_diagnosis.view import WORKLOADS, ClusterView
 from watchbill_gateway import figures, investigation
 from watchbill_gateway.inquiry import Inquiry
 from watchbill_gateway.investigation import Investigation, is_explained
-from watchbill_gateway.sources import alerts, cluster, gathering, prometheus
+from watchbill_gateway.sources import alerts, cluster, gathering, history, prometheus
 from watchbill_gateway.task import Task
 from watchbill_gateway.tools.tool import NoArguments, briefing, shown, tool
 from watchbill_gateway.writes.reach import version
@@ -134,17 +134,19 @@ async def _settled(task: Task) -> Case:
     board, until = task.board, time.monotonic() + min(2 * task.post.settings.tool_seconds, task.seconds_left / 3)
     earlier = [best.target.name for best in board.hypotheses[:1] if best.explains_symptom]
     focus = frozenset([*(board.triage.focus if board.triage else ()), *earlier])
-    # An undo names the template that its action replaced.
-    undos = (action.undo.change for action in board.actions if action.write and action.undo)
-    known_bad = frozenset(undo.parameters["template"] for undo in undos if undo.type == "RollBack")
+    running = frozenset(each.target for each in board.hypotheses if each.cause != "ScaledToZero")
     while True:
         task.degradations.clear()
-        started, view = time.monotonic(), await cluster.read(task, gathering.EVERYTHING, partial=True)
+        started = time.monotonic()
+        view, broken = await asyncio.gather(
+            cluster.read(task, gathering.EVERYTHING, partial=True),
+            gathering.attempt(task, "kubernetes", history.broken_templates(task)),
+        )
         if "Pod" not in view.objects or not (task.handoff.scope.node or view.objects.keys() & WORKLOADS):
             raise SourceError(" ".join(degradation.message for degradation in task.degradations))
         if task.handoff.scope.node and not view.objects["Node"]:
             task.degrade("kubernetes", f"There is no node {task.handoff.scope.node}.")
-        case = Case(view, focus, known_bad, task.incident.spec.symptom)
+        case = Case(view, focus, broken or {}, task.incident.spec.symptom, running=running)
         if board.intake and board.intake.opened and board.intake.blame and not task.incident.spec.node:
             case.alerting, case.blamed = [alert.subject for alert in board.alerts], board.intake.blame.target
         moving = any(_is_unproven(view, ref) for ref in case.suspects or view.workloads)
@@ -176,15 +178,18 @@ def _weigh(task: Inquiry, analysis: Analysis, claim: Claim, target: Ref) -> Hypo
         task.ledger.point_at(entry, claim.explanation)
     proven = any(e.subject is Subject.MATCH and e.requested == target for e in cited)
     suspected = [hypothesis for hypothesis in analysis.found.hypotheses if hypothesis.target == target]
-    failing = suspected or (query and query.state is State.FAILING)
+    impact = [each for hypothesis in suspected for each in hypothesis.impact]
+    if query and query.state is State.FAILING:
+        impact.append(Impact(summary=query.detail, needs_person=True))
     return Hypothesis(
         cause=claim.cause,
         target=target,
-        confidence=min(claim.confidence, CONCLUSIVE if proven and failing and target.kind != "Pod" else _UNSUPPORTED),
+        confidence=min(claim.confidence, CONCLUSIVE if proven and impact and target.kind != "Pod" else _UNSUPPORTED),
         summary=task.ledger.clean(claim.explanation),
         evidence=claim.evidence,
         advice=claim.advice and f"In a model's words, which no code has checked: {task.ledger.clean(claim.advice)}",
         author=Author.MODEL,
+        impact=impact[:MAX_IMPACT],
         basis=version(view, obj),
         # Under another name, it is still the fault that the lead saw.
         check=next((hypothesis.check for hypothesis in suspected if hypothesis.check), None),

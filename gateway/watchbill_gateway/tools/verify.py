@@ -6,17 +6,19 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from watchbill.answers import VerdictAnswer
-from watchbill.board.actions import Effect, Signal, Verdict
+from watchbill.board.actions import Action, Effect, Signal, Verdict
 from watchbill.board.check import Probe
 from watchbill.board.evidence import Ref
 from watchbill.board.findings import CONCLUSIVE
 from watchbill.errors import SourceError
 from watchbill.handoff import Intent
 from watchbill.model import Json, duration, now
+from watchbill_diagnosis import restarts
 from watchbill_diagnosis.alert_watch import AlertWatch
 from watchbill_diagnosis.health import Health, State
 from watchbill_diagnosis.verdict import Watch
-from watchbill_gateway import signals
+from watchbill_diagnosis.view import ClusterView
+from watchbill_gateway import outside_changes, signals
 from watchbill_gateway.sources import cluster, prometheus
 from watchbill_gateway.task import Task
 from watchbill_gateway.tools.tool import NoArguments, briefing, tool
@@ -43,10 +45,11 @@ async def check_recovery(task: Task, _: NoArguments) -> Json:
     watch = Watch(before, causes, hold, written=action.write is not None)
     lagging = AlertWatch(watch)
     refs = list(dict.fromkeys([*causes, *(check.ref for check in conditions), *before]))
+    watch.optional = signals.optional(task.board, action.findings, refs)
     since = now()
     while True:
         started = time.monotonic()
-        latest = await _read(task, watch, refs, since)
+        view, latest = await _read(task, watch, refs, since)
         took = time.monotonic() - started
         pause = min(max(1.0, 4 * took), LONGEST_PAUSE)
         if outcome := lagging.observe(latest, now(), last=task.seconds_left < pause + took + _MARGIN):
@@ -55,18 +58,53 @@ async def check_recovery(task: Task, _: NoArguments) -> Json:
         since = lagging.calm_since or now()
         await asyncio.sleep(pause)
 
+    effect, reason = outcome
+    outside: list[str] = []
+    if view and effect is Effect.EFFECTIVE and (doubts := await _restart_doubts(task, view, action)):
+        effect = Effect.INCONCLUSIVE
+        reason = (
+            f"It works now, but may fail at the next restart. {' '.join(doubts)} Check that before any pod restarts."
+        )
+    elif view and effect is not Effect.EFFECTIVE and (outside := await _outside(task, view, action, latest)):
+        undo = f" To undo the change yourself: {action.undo.command}" if action.undo else ""
+        effect = Effect.INCONCLUSIVE
+        reason = (
+            f"{' '.join(outside)} That came after the write and may be the cause, so nothing was undone.{undo} {reason}"
+        )
     # Only for the evidence, so a Prometheus that hangs must not cost the verdict.
     with suppress(TimeoutError):
         async with asyncio.timeout(task.seconds_left - _MARGIN + 1):
             await prometheus.condition(task)
-    effect, reason = outcome
+    if view and effect is Effect.EFFECTIVE and action.write:
+        helped = outside_changes.edited(view, list(causes), action.write.versions)
+        reason = " ".join([reason, *(f"{each} That may be what fixed it." for each in helped)])
     others = [h for h in task.board.hypotheses if h.confidence >= CONCLUSIVE and h.target not in latest]
     if effect is Effect.EFFECTIVE and others:
         reason += f" Also diagnosed, and not touched: {', '.join(f'{h.cause} on {h.target}' for h in others)}."
     watched = [Signal(before=before.get(ref), after=found.reading()) for ref, found in latest.items()]
-    verdict = task.analysis = Verdict(effect=effect, reason=reason, signals=watched)
-    verdict.awaits_alerts = (effect is Effect.INCONCLUSIVE and lagging.awaits_alerts) or None
+    verdict = task.analysis = Verdict(effect=effect, reason=reason, signals=watched, outside_changes=outside)
+    verdict.awaits_alerts = (outcome[0] is Effect.INCONCLUSIVE and lagging.awaits_alerts) or None
     return briefing(task, _facts(action.summary, verdict), VerdictAnswer(doubt=None), conclusive=True)
+
+
+async def _restart_doubts(task: Task, view: ClusterView, action: Action) -> list[str]:
+    """Pods that were there before the trouble work with the configuration that they read then."""
+    undo = action.undo.change if action.undo else None
+    found: list[str] = []
+    for ref in {action.change.target, *(finding.target for finding in action.findings)} & view.workloads.keys():
+        workload = view.workloads[ref]
+        config_maps = await cluster.config_maps(task, [workload])
+        if action.write and action.change.target.kind == "ConfigMap":
+            config_maps.pop(action.change.target.name, None)
+        replaced = (r for r in workload.revisions if undo and r.hash == undo.parameters.get("template"))
+        found += restarts.doubts(workload, config_maps, next(replaced, None))
+    return found
+
+
+async def _outside(task: Task, view: ClusterView, action: Action, latest: dict[Ref, Health]) -> list[str]:
+    failing = [ref for ref, found in latest.items() if found.state not in {State.HEALTHY, State.IDLE}]
+    subjects = [signals.subject_of(task.board, view, ref) for ref in failing]
+    return await outside_changes.behind(task, view, action, subjects)
 
 
 def _facts(change: str, verdict: Verdict) -> Json:
@@ -83,14 +121,16 @@ async def submit_verdict(task: Task, answer: VerdictAnswer) -> str:
     return "Taken."
 
 
-async def _read(task: Task, watch: Watch, refs: list[Ref], since: datetime) -> dict[Ref, Health]:
+async def _read(
+    task: Task, watch: Watch, refs: list[Ref], since: datetime
+) -> tuple[ClusterView | None, dict[Ref, Health]]:
     try:
         async with asyncio.timeout(max(1, task.seconds_left - _MARGIN + 1)):
             view = await cluster.read(task, cluster.STATE)
             latest = await signals.read(task, view, refs, since)
     except (SourceError, TimeoutError) as error:
         task.degrade("kubernetes", f"A reading failed. {error}")
-        return {ref: Health(ref, State.UNKNOWN, "It could not be read.") for ref in refs}
+        return None, {ref: Health(ref, State.UNKNOWN, "It could not be read.") for ref in refs}
     # Symptoms lag behind the cluster, so they are no `causes`, which a few failing seconds would condemn.
     watch.wanted = signals.complained_of(task.board, view) | set(filter(signals.is_symptom, latest))
-    return latest
+    return view, latest

@@ -75,6 +75,10 @@ class Edit:
             change=act.on(target.ref), summary=act.summary(target), command=act.command(target), risk=act.risk(target)
         )
 
+    def proposal(self) -> Remedy:
+        """With what the approver should know."""
+        return Remedy(**dict(self.remedy()) | {"notes": self.act.notes(self.target)})
+
     def result(self, written: Json) -> str:
         return digest(self.act.written(written))[:32]
 

@@ -17,7 +17,7 @@ from watchbill.model import digest, now
 from watchbill.results import Execution, Outcome
 from watchbill_diagnosis.alert_watch import NOTICES
 from watchbill_diagnosis.health import State
-from watchbill_gateway import signals
+from watchbill_gateway import outside_changes, signals
 from watchbill_gateway.sources import cluster
 from watchbill_gateway.task import Task, current_incident
 from watchbill_gateway.writes import grants, permit
@@ -78,16 +78,23 @@ class Writer:
         else:
             self._check_action(edit)
         await permit.permit(task, standing, edit.act, target, edit.after, undo=self._undo)
-        before = await signals.read(task, view, signals.watched(task.board, view, action.findings, self._ref))
+        watched = signals.watched(task.board, view, action.findings, self._ref)
+        before = await signals.read(task, view, watched)
         if not self._undo:
             faulty = {finding.target for finding in action.findings} | set(filter(signals.is_symptom, before))
+            faulty -= signals.optional(task.board, action.findings, before)
             # A resolved notice may be minutes away, which is no reason to change what is well.
             if all(found.state is State.HEALTHY for ref, found in before.items() if ref in faulty - {NOTICES}):
                 return Execution(outcome=Outcome.RECOVERED, message="The fault has gone, so nothing was written.")
             await grants.check(task, standing, action, target)
 
         written = await self._write(edit)
-        record = Write(time=now(), result=edit.result(written), baseline=[found.reading() for found in before.values()])
+        record = Write(
+            time=now(),
+            result=edit.result(written),
+            baseline=[found.reading() for found in before.values()],
+            versions=outside_changes.versions(view, watched, written),
+        )
         return await self._conclude(edit, record, repeat=False)
 
     def _check_action(self, edit: Edit) -> None:

@@ -88,6 +88,7 @@ async def _allows(task: Task, standing: Standing, policy: RemediationPolicy, act
         and standing.vouches_for("watchbill-incidents", task.incident.metadata.creation_timestamp)
         and action.author is Author.RULE
         and task.board.hypotheses[0].explains_symptom
+        and not all(each.needs_person for each in task.board.hypotheses[0].impact)
         and action.change.type in allow.actions
         and action.risk.rank <= allow.max_risk.rank
         and (not allow.targets or allow.targets.selects(meta["name"], meta.get("labels", {})))

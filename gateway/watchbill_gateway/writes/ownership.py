@@ -5,6 +5,7 @@ from typing import NamedTuple
 from watchbill.errors import KubeError
 from watchbill.kube import Kube
 from watchbill.model import Json
+from watchbill_diagnosis.pods import owner_of
 
 _FLUX_KUSTOMIZE, _FLUX_HELM = "kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io"
 
@@ -18,9 +19,7 @@ class Owner(NamedTuple):
 async def owners(kube: Kube, obj: Json) -> list[Owner]:
     meta = obj["metadata"]
     tags = meta.get("labels", {}) | meta.get("annotations", {})
-    found = [
-        Owner(f"the {o['kind']} {o['name']}", True) for o in meta.get("ownerReferences", ()) if o.get("controller")
-    ]
+    found = [Owner(name, True)] if (name := owner_of(obj)) else []
     found += await _argo(kube, obj, tags)
     if owner := await _flux(kube, "Kustomization", _FLUX_KUSTOMIZE, tags):
         name, spec = owner

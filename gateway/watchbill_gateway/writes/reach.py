@@ -24,13 +24,22 @@ def affected(view: ClusterView, ref: Ref) -> list[Workload]:
 
 def version(view: ClusterView, obj: Json) -> str:
     """Changes when someone changes the object, but not with its status, nor when its autoscaler scales it."""
-    meta, content = obj["metadata"], dict(obj.get("spec") or obj.get("data") or {})
-    if (obj["kind"], meta["name"]) in view.autoscalers:
-        return digest([meta["uid"], content | {"replicas": content.get("replicas") != 0}])[:32]
+    meta = obj["metadata"]
+    generation = [] if (obj["kind"], meta["name"]) in view.autoscalers else [meta.get("generation")]
+    return digest([meta["uid"], *generation, _content(view, obj)])[:32]
+
+
+def spec_hash(view: ClusterView, obj: Json) -> str:
+    """As `version`, but a change that leaves the spec as it was, such as an annotation, does not count."""
+    return digest(_content(view, obj))[:12]
+
+
+def _content(view: ClusterView, obj: Json) -> Json:
+    content = dict(obj.get("spec") or obj.get("data") or {})
+    if (obj["kind"], obj["metadata"]["name"]) in view.autoscalers:
+        return content | {"replicas": content.get("replicas") != 0}
     # A node's taints follow its conditions.
-    return digest([meta["uid"], meta.get("generation"), content | ({"taints": None} if obj["kind"] == "Node" else {})])[
-        :32
-    ]
+    return content | ({"taints": None} if obj["kind"] == "Node" else {})
 
 
 def walk(value: Any) -> Iterator[tuple[str, Any]]:

@@ -9,10 +9,16 @@ from watchbill.board.findings import Author, Change, Hypothesis
 from watchbill.errors import KubeError, NotApplicableError, RefusedError
 from watchbill.model import digest
 from watchbill.results import Outcome
+from watchbill_diagnosis import rollback
 from watchbill_diagnosis.health import State
-from watchbill_diagnosis.view import ClusterView
-from watchbill_gateway import signals
+from watchbill_diagnosis.pods import owner_of
+from watchbill_diagnosis.view import ClusterView, Workload
+from watchbill_gateway import outside_changes, signals
 from watchbill_gateway.actions.act import Act, Target
+from watchbill_gateway.actions.container import SetImage
+from watchbill_gateway.actions.rollout import RollBack
+from watchbill_gateway.actions.service import SetServicePort
+from watchbill_gateway.sources import history
 from watchbill_gateway.task import Task
 from watchbill_gateway.writes import grants, permit, privileges
 from watchbill_gateway.writes.edit import Edit, locate
@@ -45,9 +51,9 @@ async def rehearse(
     task: Task, view: ClusterView, hypothesis: Hypothesis, change: Change, read_standing: ReadStanding
 ) -> Option:
     edit = await _aim(task, view, hypothesis, change)
-    act, target = edit.act, edit.target
+    target = edit.target
     action = Action(
-        **dict(edit.remedy()),
+        **dict(edit.proposal()),
         id="unset",
         state=ActionState.PROPOSED,
         diff=edit.diff(edit.after, task.ledger.credentials),
@@ -55,7 +61,6 @@ async def rehearse(
         confidence=hypothesis.confidence,
         author=hypothesis.author if change in hypothesis.remedies else Author.MODEL,
         basis=version(view, target.obj),
-        notes=act.notes(target),
     )
     if any(earlier.write and earlier.change == action.change for earlier in task.board.actions):
         raise NotApplicableError(f"{action.summary} That was tried already.")
@@ -89,7 +94,26 @@ async def _aim(task: Task, view: ClusterView, hypothesis: Hypothesis, change: Ch
         raise NotApplicableError(f"{change.target} does not exist.")
     edit = Edit.planned(change, named)
     edit.target = await locate(task, view, edit.target.ref) or named
+    if not hypothesis.impact:
+        raise NotApplicableError(f"Nothing is seen to suffer from {hypothesis.cause} on {hypothesis.target}.")
+    if owner := owner_of(edit.target.obj):
+        raise NotApplicableError(f"{edit.target.ref} belongs to {owner}, so make any change there.")
+    if not is_prescribed and isinstance(edit.act, RollBack | SetImage):
+        await _require_last_good(task, hypothesis, edit.act, edit.target.workload)
     return edit
+
+
+async def _require_last_good(task: Task, hypothesis: Hypothesis, act: RollBack | SetImage, workload: Workload) -> None:
+    """A model or a user's rule may go back only as far as the built-in rules would."""
+    # Diagnose saw Events and logs too, which act does not.
+    found = (c for c in hypothesis.remedies if c.type == "RollBack" and hypothesis.author is Author.RULE)
+    named = next((change.parameters["template"] for change in found), None)
+    good = next((revision for revision in workload.revisions if revision.hash == named), None)
+    if not (good := good or rollback.target(workload, lambda _: True, await history.broken_templates(task))):
+        raise NotApplicableError(f"No rollout of {workload.ref} from a revision that worked came shortly before this.")
+    is_image = isinstance(act, SetImage) and act.image == good.containers.get(act.container, {}).get("image")
+    if not is_image and not (isinstance(act, RollBack) and act.template == good.hash):
+        raise NotApplicableError(f"The last revision of {workload.ref} that worked is {good.number}.")
 
 
 def _attach_undo(action: Action, edit: Edit) -> None:
@@ -123,15 +147,20 @@ async def _dry_run(task: Task, edit: Edit, action: Action, read_standing: ReadSt
     if accepted.get(edit.section) != edit.after.get(edit.section):
         action.diff = edit.diff(accepted, task.ledger.credentials)
     action.notes = [*action.notes, *notes, *await act.rehearse(task.post.kube, target)]
-    before = await signals.read(
-        task, target.view, signals.watched(task.board, target.view, action.findings, target.ref)
-    )
+    watched = signals.watched(task.board, target.view, action.findings, target.ref)
+    before = await signals.read(task, target.view, watched)
+    passing = (found for ref, found in before.items() if signals.is_requests(ref) and found.state is State.HEALTHY)
+    if isinstance(act, SetServicePort) and (found := next(passing, None)):
+        raise RefusedError("evidence", f"{found.detail} So its Service may lead to a port that is served, undeclared.")
     action.notes += [
         f"{ref} cannot be read, so the change may not be verifiable. {found.detail}"
         for ref, found in before.items()
         if signals.is_symptom(ref) and found.state is State.UNKNOWN
     ]
     action.rehearsal = Write(
-        time=target.view.now, result=edit.result(accepted), baseline=[h.reading() for h in before.values()]
+        time=target.view.now,
+        result=edit.result(accepted),
+        baseline=[found.reading() for found in before.values()],
+        versions=outside_changes.versions(target.view, watched, accepted),
     )
     return await grants.standing_grant(task, standing, action, target)

@@ -136,6 +136,8 @@ def _verdict(board: Board, verdict: Verdict) -> Meaning:
     message = f"{verdict.effect.capitalize()}: {verdict.reason}"
     if verdict.effect is Effect.EFFECTIVE:
         return Trigger.EFFECTIVE, message
+    if verdict.outside_changes:
+        return Trigger.OUTSIDE_CHANGE, verdict.reason
     if alerts.lag(board):
         return Trigger.ALERTS_LAG, f"Waiting for the alerts to resolve. {verdict.reason}"
     if board.intake and board.intake.offer_ends_at:

@@ -30,6 +30,7 @@ class Trigger(Enum):
     EFFECTIVE = auto()
     INEFFECTIVE = auto()
     INCONCLUSIVE = auto()
+    OUTSIDE_CHANGE = auto()
     WORSE = auto()
     UNDONE = auto()
     NOT_UNDONE = auto()
@@ -123,6 +124,7 @@ TRANSITIONS: dict[Phase | None, dict[Trigger, Edge]] = {
         Trigger.WORSE: Edge(Phase.ACTING, Intent.UNDO),
         Trigger.NOT_UNDONE: escalate(Reason.WORSE),
         Trigger.INCONCLUSIVE: escalate(Reason.INCONCLUSIVE),
+        Trigger.OUTSIDE_CHANGE: escalate(Reason.OUTSIDE_CHANGE),
         Trigger.FAILED: _FAIL,
     },
     # The fix is verified by now, so a review that fails does not take that back.

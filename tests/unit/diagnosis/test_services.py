@@ -16,9 +16,14 @@ def shop(*, spec=None, entry=None, **container):
     return cluster
 
 
-@pytest.mark.parametrize("selector", [{"app": "crat"}, {"app": "cart", "version": "2"}, {"app": "web"}])
+def refused(cluster):
+    cluster.log("web", *["dial tcp cart:8080: connect: connection refused"] * 3)
+    return cluster
+
+
+@pytest.mark.parametrize("selector", [{"app": "crat"}, {"ap": "cart"}, {"app": "web"}])
 def test_a_selector_that_misses(selector):
-    cluster = shop(spec={"selector": selector})
+    cluster = refused(shop(spec={"selector": selector}))
     assert conclusive(cluster) == [("ServiceSelectorMismatch", "Service", "cart")]
     assert remedies(cluster.best()) == {"SetServiceSelector": {"selector": {"app": "cart"}}}
 
@@ -34,7 +39,7 @@ def test_a_selector_that_misses(selector):
     ],
 )
 def test_a_port_that_leads_nowhere(entry, container, cause):
-    cluster = shop(entry=entry, **container)
+    cluster = refused(shop(entry=entry, **container))
     assert conclusive(cluster) == [(cause, "Service", "cart")]
     assert remedies(cluster.best()) == {"SetServicePort": {"port": 8080, "targetPort": 8080, "protocol": "TCP"}}
 

@@ -27,7 +27,8 @@ def shop(**fields):
 def test_a_log_rule_gives_its_cause_runbook_and_action():
     cluster = shop(runbook="https://wiki.example/cache", action={"type": "Restart"})
     cluster.log("cart", "Cache prices is STALE")
-    (found,) = cluster.findings()
+    assert [(each.cause, each.remedies) for each in cluster.findings()] == [("CacheStale", [])]
+    (found,) = cluster.findings(symptom="prices are wrong")
     assert (found.cause, found.target.name, found.remedies[0].type) == ("CacheStale", "cart", "Restart")
     assert found.advice.endswith("https://wiki.example/cache")
     # No standing policy covers any author but a built-in rule.

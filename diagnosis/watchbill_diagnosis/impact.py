@@ -1,0 +1,120 @@
+"""What is seen to suffer from a finding, by signals other than the rule that made it.
+
+No change is proposed without such a signal, and verification reads these signals again.
+"""
+
+import re
+from collections.abc import Iterator
+
+from watchbill.board.check import Probe
+from watchbill.board.evidence import Ref
+from watchbill.board.findings import MAX_IMPACT, Category, Impact
+from watchbill.ignored_alerts import is_ignored
+from watchbill_diagnosis.anomalies import Sign
+from watchbill_diagnosis.changes import JUST_CHANGED
+from watchbill_diagnosis.complaints import Complaint
+from watchbill_diagnosis.finding import Case, Finding, Reports
+from watchbill_diagnosis.health import State, health, node_faults, node_summary
+from watchbill_diagnosis.misdials import DIALLING
+from watchbill_diagnosis.pods import created
+from watchbill_diagnosis.telemetry import Alert
+from watchbill_diagnosis.triage import categorise
+from watchbill_diagnosis.view import Workload
+
+SLOWNESS = {"CpuSaturated", "WorkloadNetworkDelay", "NodeNetworkDelay", "NodePacketLoss"}
+# A report or an alert of CPU use repeats what the rule saw. It does not say that anybody waits.
+_CPU_WORDS = re.compile(r"cpu(\W+(usage|use))?\W+spik\w*|\w*(cpu|throttl)\w*", re.IGNORECASE)
+
+
+def impact_of(case: Case, finding: Finding) -> list[Impact]:
+    found = [*finding.impact, *_pods(case, finding), *_errors(case, finding), *_telemetry(case, finding)]
+    found += _report(case, finding)
+    for each in found:
+        each.needs_person |= finding.reports is Reports.NONE
+    distinct: dict[object, Impact] = {}
+    for each in sorted(found, key=lambda each: each.needs_person):
+        distinct.setdefault(each.check.ref if each.check else each.summary, each)
+    return list(distinct.values())[:MAX_IMPACT]
+
+
+def logged(complaint: Complaint) -> Impact:
+    summary = f"{complaint.workload.ref} logs errors{f' about {complaint.host}' if complaint.host else ''}."
+    return Impact(summary=summary, check=complaint.check(), needs_person=not complaint.is_persistent)
+
+
+def _pods(case: Case, finding: Finding) -> Iterator[Impact]:
+    view, target = case.view, finding.target
+    if target.kind == "Node" and (node := view.find(target)) and node_faults(node):
+        yield Impact(summary=node_summary(node))
+    elif (workload := view.workloads.get(target)) and workload.desired:
+        if health(view, target).state is not State.HEALTHY:
+            yield Impact(summary=f"Pods of {target} are missing, not ready or restarting.")
+        elif _has_lost_pods(workload):
+            yield Impact(summary=f"Pods of {target} were evicted.")
+
+
+def _has_lost_pods(workload: Workload) -> bool:
+    view = workload.view
+    pods = view.owned_by(workload.current.obj) if workload.current else []
+    return any(p.get("status", {}).get("phase") == "Failed" and view.now - created(p) < JUST_CHANGED for p in pods)
+
+
+def _errors(case: Case, finding: Finding) -> Iterator[Impact]:
+    check = finding.check
+    if check and check.probe is Probe.LOGS and check.subject in case.complaints:
+        yield from (logged(each) for each in case.complaints[check.subject] if each.name == check.name)
+    # The callers of a Service, or of a workload that does not run, are the only ones who can tell.
+    workload = case.view.workloads.get(finding.target)
+    if finding.target.kind == "Service" or (workload and not workload.desired):
+        names = case.dependencies.fronts[finding.target] if workload else {finding.target.name}
+        about = (each for name in sorted(names) for each in case.complaints_about.get(name, ()))
+        yield from (logged(c) for c in about if c.trouble in DIALLING and (c.is_persistent or case.claims_harm))
+
+
+def _telemetry(case: Case, finding: Finding) -> Iterator[Impact]:
+    own = case.dependencies.workloads_of(finding.target)
+    is_slowness = finding.cause in SLOWNESS
+    for ref in sorted({*own, *finding.victims} if is_slowness else own, key=str):
+        for anomaly in case.anomalies.of(ref, Sign.SLOW if is_slowness else Sign.UNREACHABLE):
+            # Verification follows alerts by itself, since they lag.
+            check = None if isinstance(anomaly.source, Alert) or is_slowness else anomaly.check()
+            yield Impact(summary=f"{ref}: {anomaly.source.describe()}", check=check)
+    if finding.reports is not Reports.NONE and not is_slowness:
+        for ref in sorted(own, key=str):
+            alerts = (a.source for a in case.anomalies.of(ref, Sign.OTHER) if isinstance(a.source, Alert))
+            for alert in (alert for alert in alerts if not is_ignored(alert.name, alert.labels)):
+                yield Impact(summary=f"Alert {alert.name} fires about {ref}.", needs_person=True)
+
+
+def _report(case: Case, finding: Finding) -> Iterator[Impact]:
+    """The incident's symptom, if it is of a kind that this fault can cause and in a place that it can reach."""
+    if not case.claims_harm or finding.reports is Reports.NONE:
+        return
+    links, target = case.dependencies, finding.target
+    own = links.workloads_of(target)
+    # The focus of an incident that alerts opened also has what was blamed for them, which would be circular.
+    by_alerts = bool(case.alerting or case.blamed)
+    names = {ref.name for ref in case.alerting} if by_alerts else set(case.focus)
+    is_named = not names.isdisjoint({target.name, *links.fronts.get(target, ())}) or target.name == case.view.node
+    if not is_named and (finding.reports is Reports.NAMED or not _may_reach(case, names, {*own, *finding.victims})):
+        return
+    has_pods = target.kind == "Service" and any(case.view.workloads[ref].ready for ref in links.behind[target.name])
+    if finding.cause in SLOWNESS:
+        category = categorise(_CPU_WORDS.sub("", case.symptom))
+        fits, is_plain = category in {Category.PERFORMANCE, Category.AVAILABILITY}, category is Category.PERFORMANCE
+    else:
+        category = categorise(case.symptom)
+        # What answers slowly does answer.
+        fits = category is not Category.PERFORMANCE or (is_named and not has_pods)
+        is_plain = category is Category.AVAILABILITY and not has_pods and target.kind != "Node"
+    if fits:
+        who = "The alerts report" if by_alerts else "The symptom reports"
+        summary = f"{who} trouble with {target.name}." if is_named else f"{who} trouble, without naming {target.name}."
+        yield Impact(summary=summary, needs_person=not (is_named and is_plain))
+
+
+def _may_reach(case: Case, names: set[str], faulty: set[Ref]) -> bool:
+    """A person who names nothing may mean anything in the namespace. An alert means only what its labels name."""
+    if named := case.dependencies.named(names):
+        return not faulty.isdisjoint(case.dependencies.beneath(named))
+    return not case.alerting and not case.blamed
