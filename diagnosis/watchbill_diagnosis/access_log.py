@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 _STATUS = re.compile(
-    r'(?:HTTP/[\d.]+\\?"?(?: -)? |\b(?:GET|POST|PUT|PATCH|DELETE) \S+ (?:- |-> )?|\bCompleted |\| '
+    r'(?:HTTP/[\d.]+\\?"?(?: -)? |\b(?:GET|POST|PUT|PATCH|DELETE) \S+ (?:- |-> )?|\bCompleted |\| (?=\d+ \|)'
     r"| (?:-?\d+/){4}\+?\d+ "
-    r'|(?i:status(?:[_ ]?code)?|response[_.]?code)\\?"?[ =:]{1,2}\\?"?)([1-5]\d\d)(?![\w.])'
+    r'|(?i:(?<!exit )status(?:[_ ]?code)?|response[_.]?code)\\?"?[ =:]{1,2}\\?"?)([1-5]\d\d)(?![\w.])'
 )
 # Requests that come whether or not anyone uses the service.
 _AUTOMATIC = re.compile(

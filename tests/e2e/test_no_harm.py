@@ -22,6 +22,7 @@ from lab.drills.drill import (
 from lab.drills.stage import AT_ONCE, Stage, namespaces
 from lab.waiting import wait_for
 from tests.e2e.test_faults import account, written
+from watchbill_diagnosis.labels import REQUIRED
 from watchbill_gateway.actions import CATALOG
 
 pytestmark = pytest.mark.long
@@ -32,6 +33,7 @@ RESTARTED = r'"restartCount": [1-9]'
 CRASH = put(f"{CONTAINER}/image", images.SHOP_THAT_CRASHES)
 KEEP_OLD_PODS = put("/spec/strategy/rollingUpdate", {"maxSurge": 1, "maxUnavailable": 0})
 TYPO = put("/data/WARM_UP_SECONDS", "1sec", "configmap/$app-settings")
+ONE_A_NODE = {"labelSelector": {"matchLabels": {"app": "$app"}}, "topologyKey": "kubernetes.io/hostname"}
 SCENES = {}
 
 
@@ -113,16 +115,16 @@ def an_undeclared_port_that_is_said_to_be_down(stage, before):
 
 @scene(
     [
-        *release(put(f"{CONTAINER}/resources", {"requests": {"cpu": "10m", "memory": "13Gi"}})),
+        *release(put(f"{POD}/affinity", {"podAntiAffinity": {REQUIRED: [ONE_A_NODE]}})),
         *release(set_env("RELEASE=3"), set_env("RELEASE=4")),
-        put("/spec/replicas", 9),
+        put("/spec/replicas", 2),
     ],
     shows="Unschedulable",
     lasts=31,
     is_outage=False,
 )
 def more_replicas_than_the_node_has_room_for(stage, before):
-    assert leaves_alone(stage, before)["hypotheses"][0]["cause"] == "InsufficientMemory"
+    assert leaves_alone(stage, before)["hypotheses"][0]["cause"] == "PodAntiAffinityUnmet"
 
 
 @scene(
