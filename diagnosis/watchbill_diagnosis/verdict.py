@@ -33,6 +33,8 @@ class Watch:
         """The verdict and its reason, once there is one. With `last` there always is."""
         required = [found for ref, found in latest.items() if ref in self.causes | self.wanted]
         unwell = [found for found in required if found.state not in {State.HEALTHY, State.IDLE}]
+        # A caller that has begun to crash takes a minute to read as failing, which may be longer than the hold.
+        unwell += [found for found in latest.values() if found not in required and self._is_weakened(found)]
         # An idle log does not restart the hold, so that rare requests can add up. But it cannot end the hold either,
         # unless the user's own query says what mended means.
         vouched = any(found.target.kind == "Query" for found in required)
@@ -68,6 +70,11 @@ class Watch:
             advice = "Try the service yourself. For one that logs only errors, set spec.verify.query."
             return Effect.INCONCLUSIVE, f"Nothing shows that it works. {_say(idle)} {advice}"
         return Effect.INCONCLUSIVE, f"It is healthy now, but time ran out before the hold was over. {_say(required)}"
+
+    def _is_weakened(self, found: Health) -> bool:
+        was = self.before.get(found.target)
+        is_short = was and was.healthy and found.state is State.SETTLING and found.serving < was.serving
+        return self.written and bool(is_short)
 
     def _is_harmed(self, found: Health) -> bool:
         was = self.before.get(found.target)

@@ -28,6 +28,8 @@ def watch(hold=0):
         (readings((State.FAILING, 1)), "ineffective"),
         (readings(DOWN), "worse"),
         (readings(WELL, db=DOWN), "worse"),
+        (readings(WELL, db=(State.SETTLING, 0)), "inconclusive"),
+        (readings(WELL, db=(State.SETTLING, 2)), "effective"),
         (readings((State.SETTLING, 0)), "inconclusive"),
         (readings((State.UNKNOWN, 0)), "inconclusive"),
         (readings(WELL, alert=DOWN), "inconclusive"),

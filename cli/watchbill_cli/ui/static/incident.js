@@ -210,6 +210,7 @@ function cause({ board, noCause }) {
         !each.explainsSymptom && tag("warn", "Not linked to the symptom"),
       ),
       h("p", each.summary),
+      each.impact?.length > 0 && h("p", h("span.soft", "Impact: "), each.impact.map((sign) => sign.summary).join(" ")),
     ]),
     victims.length > 0 &&
       h(
