@@ -29,8 +29,8 @@ def cautions(board: Board, most: int | None = None) -> list[Row]:
 
 
 def cause(hypothesis: Hypothesis) -> list[Row]:
-    return [Row("Cause", finding(hypothesis), "strong"), Row("", hypothesis.summary)]
-    yield from labelled("Impact", [each.summary for each in hypothesis.impact])
+    impact = labelled("Impact", [each.summary for each in hypothesis.impact])
+    return [Row("Cause", finding(hypothesis), "strong"), Row("", hypothesis.summary), *impact]
 
 
 def cited(board: Board, hypotheses: Sequence[Hypothesis]) -> list[Evidence]:

@@ -81,8 +81,11 @@ def _missed(case: Case, ref: Ref) -> Complaint | None:
 
 
 def _is_replaced(case: Case, workload: Workload) -> bool:
-    """Whether other pods are behind its Service, as those of an Argo Rollout or of Flagger's primary are."""
+    """Whether other pods have its labels or are behind its Service, as an Argo Rollout's or Flagger's are."""
     links, name = case.dependencies, workload.ref.name
+    alike = case.view.pods_matching(workload.obj["spec"].get("selector", {}).get("matchLabels") or {})
+    if any(is_live(pod) and not case.view.workload_of(pod) for pod in alike):
+        return True
     services = [links.services[each] for each in ({name} & links.services.keys() or links.fronts[workload.ref])]
     selected = (case.view.pods_matching(service["spec"].get("selector") or {}) for service in services)
     return bool(services) and all(any(map(is_live, pods)) for pods in selected)

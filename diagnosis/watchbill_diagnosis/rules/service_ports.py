@@ -76,7 +76,9 @@ def rule(case: Case) -> Iterator[Finding]:
                     finding.remedies = [change("SetServicePort", finding.target, port=entry["port"], **found.mend)]
                 if found.mend:
                     _qualify(case, finding, service, entry, backend, workloads[0])
-                yield finding
+                is_missed = name in case.complaints_about or any(case.anomalies.of(w.ref) for w in workloads)
+                if finding.reports is not Reports.NONE or case.claims_harm or is_missed:
+                    yield finding
 
 
 def _qualify(case: Case, finding: Finding, service: Json, entry: Json, backend: Backend, workload: Workload) -> None:
@@ -87,6 +89,8 @@ def _qualify(case: Case, finding: Finding, service: Json, entry: Json, backend: 
     is_stated = ports.number(ports.target_of(entry), backend.declared) is None
     if not (is_stated or is_changed or (is_plain and not has_history(service))):
         finding.reports = Reports.NONE
+        finding.summary += " They may serve it all the same, without declaring it."
+        finding.advice = f"Send the Service a request before you change it. {finding.advice}"
     if not is_plain:
         finding.check = requests_of(workload.ref)
 

@@ -26,8 +26,10 @@ def rule(case: Case) -> Iterator[Finding]:
 
     for service in view.objects.get("Service", ()):
         ref, behind = Ref.of(service), view.selected_by(service)
-        # A Service in front of a workload that is down is only its victim.
-        if all(workload.ready for workload in behind) and (found := health(view, ref)).state is State.FAILING:
+        # A Service in front of a workload that is down is only its victim. Ready pods may serve an undeclared port.
+        has_pods = any(map(is_ready, view.pods_matching(service["spec"].get("selector") or {})))
+        is_suspect = all(workload.ready for workload in behind) and (case.claims_harm or not has_pods)
+        if is_suspect and (found := health(view, ref)).state is State.FAILING:
             summary, advice = f"{ref} leads nowhere. {found.detail}", "Compare its selector and ports with its pods."
             yield Finding("ServiceUnreachable", ref, _LEAD, summary, [Citation(service, summary)], advice)
 

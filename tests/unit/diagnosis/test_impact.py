@@ -44,6 +44,7 @@ def test_a_port_that_was_never_declared_is_left_alone(symptom):
     cluster.alert("HighErrorRate", service="web")
     assert offered(cluster, symptom, "web") == {}
     assert cluster.best("web", symptom=symptom).confidence < 0.7
+    assert serving_undeclared().findings() == []
 
 
 def test_a_port_is_corrected_once_it_was_edited_or_a_caller_is_refused():
@@ -138,12 +139,20 @@ def test_the_idle_half_of_a_pair_stays_idle(service):
     assert cluster.findings(symptom="the site is down") == []
 
 
-def test_a_deployment_whose_service_has_other_pods_stays_at_zero():
-    cluster = stopped("cart", service=True)
+@pytest.mark.parametrize("service", [False, True])
+def test_a_deployment_that_is_the_template_of_other_pods_stays_at_zero(service):
+    cluster = stopped("cart", service=service)
     rollout = {"kind": "ReplicaSet", "metadata": {"name": "cart-5d", "uid": "of-a-rollout"}}
     status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     cluster.add("Pod", "cart-5d-x", owner=rollout, labels={"app": "cart"}, spec={"containers": []}, status=status)
     cannot_reach(cluster, "cart")
+    assert offered(cluster, "cart is down", "cart") == {}
+
+
+def test_a_deployment_whose_service_leads_to_its_copy_stays_at_zero():
+    cluster = stopped("cart", service=True)
+    cluster.app("cart-primary", image="mirror/cart:1")
+    cluster.get("Service", "cart")["spec"]["selector"] = {"app": "cart-primary"}
     assert offered(cluster, "cart is down", "cart") == {}
 
 
