@@ -8,7 +8,7 @@ from typing import Any
 
 from watchbill.errors import SourceError
 from watchbill.model import now, shorten
-from watchbill.redaction import MASK, clean
+from watchbill.redaction import MASK, clean, head
 from watchbill.resources.model_route import Fault
 
 # A second try may well work.
@@ -74,7 +74,7 @@ def classify(error: Exception, secrets: Iterable[str]) -> ModelError:
     if status and status < 400:
         return ModelError(Fault.NOT_FOUND, f"The base URL redirects to another{code}.")
     if status and status < 500 and status not in {408, 424}:
-        words = shorten(_ACCOUNTS.sub(MASK, clean(text[:2000], secrets)), 300)
+        words = shorten(_ACCOUNTS.sub(MASK, clean(head(text, 2000), secrets)), 300)
         return ModelError(Fault.REQUEST_REFUSED, f"It refused the request{code}: {words}")
     if "Timeout" in kinds:
         return ModelError(Fault.TIMEOUT, "It did not answer in time.")

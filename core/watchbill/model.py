@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
-from watchbill.redaction import clean
+from watchbill.redaction import clean, head
 
 Json = dict[str, Any]
 
@@ -58,7 +58,7 @@ def _fit(text: str, limit: int) -> str:
 
 
 def _cleaned(limit: int) -> BeforeValidator:
-    return BeforeValidator(lambda value: _fit(value[: limit * 4], limit) if isinstance(value, str) else value)
+    return BeforeValidator(lambda value: _fit(head(value, limit * 4), limit) if isinstance(value, str) else value)
 
 
 def _newest(limit: int) -> BeforeValidator:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from watchbill import tracing
-from watchbill.redaction import clean
+from watchbill.redaction import clean, head
 
 MAX_BYTES = 1 << 20
 MAX_TEXT = 1000
@@ -59,4 +59,4 @@ def _value(value: AnyValue) -> Any:
 
 
 def _text(text: str) -> str:
-    return clean(text[: MAX_TEXT * 4])[:MAX_TEXT]
+    return clean(head(text, MAX_TEXT * 4))[:MAX_TEXT]

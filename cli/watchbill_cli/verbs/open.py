@@ -4,6 +4,7 @@ from contextlib import suppress
 import click
 
 from watchbill.errors import KubeError, WatchbillError
+from watchbill.redaction import clean
 from watchbill.resources.incident import Mode
 from watchbill.resources.meta import API_VERSION
 from watchbill_cli import incidents, terminal
@@ -38,6 +39,7 @@ from watchbill_cli.incidents import Json
 @kubectl_flags("json", "yaml", "name")
 def command(
     flags: Flags,
+    symptom: str,
     name: str | None,
     services: tuple[str, ...],
     hold_for: str | None,
@@ -51,6 +53,8 @@ def command(
     if watch and (dry_run or flags.output):
         raise click.UsageError("--watch goes with neither --dry-run nor -o.")
     verify, budget = _given(holdFor=hold_for, query=verify_query), _given(deadline=deadline)
+    # Whoever may read Incidents sees the spec, and so does the API server's audit log.
+    spec["symptom"] = clean(symptom)
     fields = _given(**spec, services=list(services) or None, verify=verify or None, budget=budget or None)
     raw = asyncio.run(_create(flags, name, fields, dry_run))
     name, screen = raw["metadata"]["name"], terminal.Screen()
@@ -75,7 +79,7 @@ def _given(**fields: object) -> Json:
 
 async def _create(flags: Flags, name: str | None, spec: Json, dry_run: bool) -> Json:
     async with await flags.connect() as kube:
-        # A name is seen far more widely than the spec, so none is made from the symptom, which may hold a credential.
+        # A name is seen far more widely than the spec, so none is made from the symptom, which may hold private data.
         metadata = ({"name": name} if name else {"generateName": "incident-"}) | {"namespace": flags.namespace}
         incident = {"apiVersion": API_VERSION, "kind": "Incident", "metadata": metadata, "spec": spec}
         try:

@@ -102,7 +102,7 @@ def _files(view: ClusterView, redactor: _Redactor, symptom: str | None) -> Itera
     if view.alerts is not None:
         yield dump.ALERTS, redactor.text([alert.body for alert in view.alerts])
     if view.calls is not None:
-        yield dump.DEPENDENCIES, redactor.text(view.calls)
+        yield dump.DEPENDENCIES, json.dumps(view.calls, indent=1) + "\n"
     if view.samples:
         cleaned = {
             name: [sample._replace(labels=json.loads(redactor.text(sample.labels))) for sample in series]

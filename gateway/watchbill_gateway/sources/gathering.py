@@ -1,10 +1,12 @@
 """Fills a view from a reader, in parallel. What cannot be read is left out and disclosed."""
 
 import asyncio
+import json
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from typing import TypeVar
 
 from watchbill.board.evidence import Ref
@@ -17,12 +19,13 @@ from watchbill_diagnosis.pods import containers_of
 from watchbill_diagnosis.telemetry import Alert, LogKey, Sample
 from watchbill_diagnosis.view import WORKLOADS, ClusterView
 from watchbill_gateway.notebook import Notebook
+from watchbill_gateway.sources import log_tail
 from watchbill_gateway.sources.reader import Reader
 from watchbill_gateway.sources.summaries import event_summary, is_node_event, summary
 
 EVERYTHING = (*needs.NAMESPACED, *needs.CLUSTER_WIDE)
-_MAX_LINE = 2000
 _LOGS_AT_ONCE = 16
+_COMMANDS = ("command", "args", "lifecycle", "startupProbe", "livenessProbe", "readinessProbe")
 
 T = TypeVar("T")
 Labelled = TypeVar("Labelled", Alert, Sample)
@@ -53,6 +56,7 @@ async def read(reader: Reader, notebook: Notebook, kinds: Iterable[str], *, part
     _disclose(notebook, failed)
     _trim_config_maps(view)
     notebook.ledger.credentials.update(_credentials(view))
+    _clean_messages(view, notebook)
     return view
 
 
@@ -104,7 +108,10 @@ async def add_logs(
 
 def tail(notebook: Notebook, log: str) -> str:
     """As much of a log as the rules read, with credentials removed."""
-    return notebook.ledger.clean("\n".join(line[:_MAX_LINE] for line in log.splitlines()[-needs.LOG_LINES :]))
+    text = log_tail.bounded(log, notebook.ledger.clean)
+    if text.startswith(log_tail.LEFT_OUT):
+        notebook.skip("the earlier lines of logs that are too large (the newest lines were read)")
+    return text
 
 
 async def attempt(notebook: Notebook, part: str, reading: Awaitable[T]) -> T | None:
@@ -155,6 +162,17 @@ def _trim_config_maps(view: ClusterView) -> None:
         ]
 
 
+def _clean_messages(view: ClusterView, notebook: Notebook) -> None:
+    """The rules shorten the messages that they quote, and half a credential may not be recognised afterwards."""
+    statuses = (pod.get("status") or {} for pod in view.objects.get("Pod", ()))
+    containers = (c for s in statuses for key in ("initContainerStatuses", "containerStatuses") for c in s.get(key) or ())
+    states = (state for c in containers for key in ("state", "lastState") for state in (c.get(key) or {}).values())
+    clean = cache(notebook.ledger.clean)
+    for holder in (*view.objects.get("Event", ()), *states):
+        if holder and isinstance(holder.get("message"), str):
+            holder["message"] = clean(holder["message"])
+
+
 def _keys_only(config_map: Json) -> Json:
     emptied = {part: dict.fromkeys(config_map[part], "") for part in ("data", "binaryData") if config_map.get(part)}
     return config_map | emptied | {"metadata": config_map["metadata"] | {"annotations": {}}}
@@ -177,10 +195,23 @@ def _credentials(view: ClusterView) -> set[str]:
     distinct = {(variable["name"], variable["value"]) for variable in variables if variable.get("value")}
     holders = [
         *({"name": name, "value": value} for name, value in distinct),
-        *(container.get(key) for container in containers for key in ("command", "args")),
-        *(obj.get("data") for obj in view.objects.get("ConfigMap", ())),
+        *map(json.loads, {json.dumps({key: container.get(key) for key in _COMMANDS}) for container in containers}),
+        *({"data": obj.get("data")} for obj in view.objects.get("ConfigMap", ())),
     ]
     # A password such as `postgres` may also be a name here. Masking that would garble the report, and hide nothing.
     named = (obj["metadata"]["name"] for obj in nameable(view))
-    names = " ".join({view.namespace, *named, *(container.get("image", "") for container in containers)})
+    images = (container.get("image", "") for container in containers)
+    names = " ".join({view.namespace, *named, *images, *_names_in(_pod_specs(view))})
     return {credential for credential in set(credentials_in(holders)) if credential not in names}
+
+
+def _names_in(specs: list[Json]) -> Iterator[str]:
+    """The Secrets that pods use. A setting such as `secret: db-login` names one, and errors must go on naming it."""
+    for spec in specs:
+        sources = [*(spec.get("volumes") or ())]
+        for container in containers_of(spec).values():
+            sources += container.get("envFrom") or ()
+            sources += (variable.get("valueFrom") or {} for variable in container.get("env") or ())
+        for source in sources:
+            if ref := source.get("secret") or source.get("secretRef") or source.get("secretKeyRef"):
+                yield ref.get("secretName") or ref.get("name") or ""

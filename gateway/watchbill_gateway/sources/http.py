@@ -11,9 +11,13 @@ from typing import Any
 import aiohttp
 
 from watchbill.errors import NoSourceError, SourceError
-from watchbill.redaction import clean
+from watchbill.redaction import clean, head
 
 MAX_BYTES = 16 * 2**20
+
+
+class TooLargeError(SourceError):
+    """Asking for less may succeed."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Remote:
                 async for chunk in response.content.iter_any():
                     body += chunk
                     if len(body) > MAX_BYTES:
-                        raise SourceError(f"{self.name} answered with more than {MAX_BYTES // 2**20} MiB.")
+                        raise TooLargeError(f"{self.name} answered with more than {MAX_BYTES // 2**20} MiB.")
         except aiohttp.InvalidURL as error:
             raise SourceError(f"The URL of {self.name} is not one such as http://host:port.") from error
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -54,7 +58,7 @@ class Remote:
         if response.status in {401, 403}:
             raise SourceError(f"{self.name} forbids the query ({response.status}). Check its credentials and tenant.")
         if response.status != 200:
-            said = clean(body[:4000].decode(errors="replace"), secrets)[:300]
+            said = clean(head(body.decode(errors="replace"), 4000), secrets)[:300]
             raise SourceError(f"{self.name} answered {response.status}: {said}")
         try:
             return json.loads(body)

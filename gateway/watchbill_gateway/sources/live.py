@@ -11,11 +11,9 @@ from watchbill.kube import Kube
 from watchbill.model import Json, now
 from watchbill_diagnosis import needs
 from watchbill_diagnosis.telemetry import Alert, LogKey, Sample
-from watchbill_gateway.sources import catalog, loki, metrics, tempo
+from watchbill_gateway.sources import catalog, log_tail, loki, metrics, tempo
 from watchbill_gateway.sources.http import Remote
 from watchbill_gateway.sources.reader import StoredLog
-
-_MAX_LOG_BYTES = 2**20
 
 
 @dataclass
@@ -59,16 +57,16 @@ class Live:
 
     async def log(self, key: LogKey, since: datetime | None = None) -> str:
         self._refuse_for_node()
-        query = {"container": key.container, "tailLines": str(needs.LOG_LINES), "limitBytes": str(_MAX_LOG_BYTES)}
+        query = {"container": key.container, "previous": str(key.previous).lower(), "limitBytes": str(log_tail.MAX_BYTES)}
         query |= {"sinceTime": f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"} if since else {}
         try:
-            text = await self.kube.logs(self.namespace, key.pod, previous=str(key.previous).lower(), **query)
+            text = await log_tail.newest(lambda n: self.kube.logs(self.namespace, key.pod, tailLines=str(n), **query))
         except KubeError as error:
             if error.status == 404 or (error.status == 400 and (key.previous or "waiting to start" in str(error))):
                 raise NoSourceError("the logs of containers that are gone") from error
             raise
         # The kubelet says this with status 200 when it has removed the container meanwhile.
-        if text.startswith("unable to retrieve container logs"):
+        if text.removeprefix(f"{log_tail.LEFT_OUT}\n").startswith("unable to retrieve container logs"):
             raise NoSourceError("the logs of containers that are gone")
         return text
 

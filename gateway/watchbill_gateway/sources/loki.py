@@ -4,16 +4,20 @@ import json
 import re
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 from pydantic import BaseModel, ValidationError
 
 from watchbill.board.evidence import Ref
 from watchbill.errors import SourceError
 from watchbill.model import Json, now
-from watchbill_gateway.sources.http import Remote
+from watchbill_gateway.sources.http import Remote, TooLargeError
+from watchbill_gateway.sources.log_tail import LEFT_OUT
 from watchbill_gateway.sources.reader import StoredLog
 
 MAX_LINES = 200
+# At Loki's own limit of 256 kB a line, these fit in an answer.
+_FEW_LINES = 25
 _LOOK_BACK = timedelta(hours=1)
 
 Labels = dict[str, str]
@@ -54,19 +58,25 @@ async def _read(
     loki: Remote, query: str, back: timedelta, asked: Ref, subject: Callable[[Labels], Ref | None]
 ) -> StoredLog:
     start = f"{(now() - back).timestamp():.0f}000000000"
-    answer = await loki.get("/loki/api/v1/query_range", query=query, start=start, limit=str(MAX_LINES))
+    ask = partial(loki.get, "/loki/api/v1/query_range", query=query, start=start, direction="backward")
+    try:
+        answer, is_cut = await ask(limit=str(MAX_LINES)), False
+    except TooLargeError:
+        answer, is_cut = await ask(limit=str(_FEW_LINES)), True
     try:
         streams = _Streams.model_validate(answer["data"]).result
+        # A stream lists its newest line first, which is the only order of lines with the same time.
         lines = sorted(
-            (int(str(value[0])), f"{stream.stream.get('pod', '?')}: " * (asked.kind != "Pod") + str(value[1]))
+            (int(str(value[0])), -place, f"{stream.stream.get('pod', '?')}: " * (asked.kind != "Pod") + str(value[1]))
             for stream in streams
-            for value in stream.values
+            for place, value in enumerate(stream.values)
         )
     except (ValidationError, ValueError, LookupError, TypeError) as error:
         raise SourceError("Loki answered with something other than log streams.") from error
     about = [subject(stream.stream) for stream in streams]
+    text = "\n".join([*[LEFT_OUT] * (is_cut or len(lines) >= MAX_LINES), *(line for *_, line in lines)])
     # One unlabelled stream makes the whole answer unverifiable, but cannot hide a foreign one.
-    return StoredLog([ref for ref in about if ref and (all(about) or ref != asked)], "\n".join(t for _, t in lines))
+    return StoredLog([ref for ref in about if ref and (all(about) or ref != asked)], text)
 
 
 def _pod_subject(labels: Labels, obj: Json, container: str) -> Ref | None:

@@ -18,7 +18,7 @@ from watchbill_gateway.inquiry import Inquiry
 from watchbill_gateway.investigation import stored_log
 from watchbill_gateway.ledger import first_lines
 from watchbill_gateway.sources import gathering
-from watchbill_gateway.tools.tool import in_full, shown, tool
+from watchbill_gateway.tools.tool import capped, in_full, shown, tool
 
 
 class ObjectName(Strict):
@@ -49,14 +49,14 @@ async def _get(task: Inquiry, kind: str, name: str) -> Json:
 async def get_object(task: Inquiry, wanted: ObjectName) -> Json:
     """One object of the namespace. Returns evidence {id, about, subject, text}: YAML, up to 6,000 characters."""
     obj = await _get(task, wanted.kind, wanted.name)
-    task.ledger.credentials.update(credentials_in(obj.get("data")))
+    task.ledger.credentials.update(credentials_in({"data": obj.get("data")}))
     # Annotations can hold a whole earlier copy of the object, as one string that no name marks as a credential.
     body = {"labels": obj["metadata"].get("labels")} | {
         key: obj[key] for key in ("spec", "data", "status") if key in obj
     }
-    text = yaml.safe_dump(clean_object(body, task.ledger.credentials), sort_keys=False)
+    text = yaml.safe_dump(clean_object(body, task.ledger.credentials), sort_keys=False, width=10**6)
     ref = Ref(kind=wanted.kind, namespace=task.namespace, name=wanted.name)
-    entry = task.ledger.mint_object(ref, obj, first_lines(text), text[:100_000])
+    entry = task.ledger.mint_object(ref, obj, first_lines(text), text if len(text) <= 100_000 else capped(text))
     return in_full(task, entry)
 
 
