@@ -4,6 +4,7 @@ from contextlib import suppress
 import click
 
 from watchbill.errors import KubeError, WatchbillError
+from watchbill.model import shorten
 from watchbill.redaction import clean
 from watchbill.resources.incident import Mode
 from watchbill.resources.meta import API_VERSION
@@ -11,6 +12,9 @@ from watchbill_cli import incidents, terminal
 from watchbill_cli.flags import Flags, kubectl_flags
 from watchbill_cli.following import Follower
 from watchbill_cli.incidents import Json
+
+# A mask can be longer than what it hides, which must not have the Incident refused.
+_LONGEST_SYMPTOM = 2000
 
 
 @click.command("open")
@@ -54,7 +58,7 @@ def command(
         raise click.UsageError("--watch goes with neither --dry-run nor -o.")
     verify, budget = _given(holdFor=hold_for, query=verify_query), _given(deadline=deadline)
     # Whoever may read Incidents sees the spec, and so does the API server's audit log.
-    spec["symptom"] = clean(symptom)
+    spec["symptom"] = shorten(clean(symptom), max(len(symptom), _LONGEST_SYMPTOM))
     fields = _given(**spec, services=list(services) or None, verify=verify or None, budget=budget or None)
     raw = asyncio.run(_create(flags, name, fields, dry_run))
     name, screen = raw["metadata"]["name"], terminal.Screen()

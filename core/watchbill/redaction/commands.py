@@ -34,6 +34,7 @@ NAMES = frozenset(_PATTERNS)
 _TOOL = re.compile(rf"""(?<![\w.-])({"|".join(NAMES)})(?:\.exe)?["']?(?=[ ,])""")
 # A shell, a printed list and a Go slice all read as words in quotes or between spaces.
 _ARGUMENT = re.compile(r""""((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)'|((?:[^\s"',]|,(?![\s"']))++)""")
+_CLOSED = re.compile(r"""(?<![ ,])["'](?:[\]})]|,["']| )""")
 
 
 def find(text: str, places: Iterable[int]) -> Iterator[Span]:
@@ -46,7 +47,7 @@ def find(text: str, places: Iterable[int]) -> Iterator[Span]:
         arguments, places_in_line = [], list[list[int]]()
         for found in islice(_ARGUMENT.finditer(line), _MAX_ARGUMENTS):
             start, end = found.span(found.lastindex or 0)
-            if found[0] in {"|", "&&", "||", ";"}:
+            if found[0] in {"|", "&&", "||", ";"} or _ends_string(line, found.start()):
                 break
             end = start + len(found[3].rstrip(";])") or found[3]) if found[3] else end
             # A quote may open inside an argument: -p'two words'.
@@ -58,6 +59,11 @@ def find(text: str, places: Iterable[int]) -> Iterator[Span]:
             read[pattern] = tool.end() + found.start()
         for index, (start, end) in _in_arguments(pattern, arguments):
             yield tool.end() + places_in_line[index][start], tool.end() + places_in_line[index][end - 1] + 1
+
+
+def _ends_string(line: str, place: int) -> bool:
+    """Whether the command was itself in quotes, which close here."""
+    return bool(_CLOSED.match(line, place - 1) or (line[place - 1] not in " ," and _CLOSED.match(line, place)))
 
 
 def in_vector(vector: Sequence[str]) -> Iterator[tuple[int, Span]]:

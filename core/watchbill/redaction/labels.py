@@ -1,13 +1,23 @@
 """Labelled credentials: finds a credential's name, then what joins it to a value, then the value."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator
 
-from watchbill.redaction import values
+from watchbill.redaction import nearby, values
 from watchbill.redaction.values import Value
-from watchbill.redaction.words import MESSAGE, Label, Span, holds_nothing, is_word, label_of, looks_random
+from watchbill.redaction.words import (
+    MESSAGE,
+    Label,
+    Span,
+    holds_nothing,
+    is_word,
+    label_of,
+    looks_random,
+)
 
-_NAME = re.compile(r"[\w.-]{0,96}", re.ASCII)
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_TWO_WORDS = re.compile(r"(?i)card number|(?:otp|pin) code")
 _LOOK_BACK = 200
 _MAX_NESTING = 4
 
@@ -17,10 +27,11 @@ _JOINT = re.compile(
     "|".join(
         f"(?P<{name}>{pattern})"
         for name, pattern in {
-            "entry": r"""["']?,?\s{1,64}["':]?(?i:(?:\w{0,12}|string_)value|default)["']?(?: ?(?:=>?|:) ?)|"""
-            r"""["']?,["']?(?i:\w{0,12}value)["']?[:=]|" [^<>\n]{0,120}?\bvalue=|["'];(?=s:\d)|"""
+            "entry": r"""["']?,?\s{1,64}["':]?(?i:(?:\w{0,12}|string_)values?|default)["']?(?: ?(?:=>?|:) ?)|"""
+            r"""["']?,["']?(?i:\w{0,12}values?)["']?[:=]|" [^<>\n]{0,120}?\bvalue=|["'];(?=s:\d)|"""
             r""""\n\n(?=.*\n--)""",
-            "element": r"""(?:</\w{1,16}>\s{0,64}<(?i:value|string)|["']?(?: [\w:-]{1,40}="[^"<>\n]{0,120}"){0,6})>"""
+            "element": r"""(?:</\w{1,16}>\s{0,64}<(?i:value|string)|"""
+            r"""["']?(?: [\w:-]{1,40}="[^"<>\n]{0,120}"){0,6})>"""
             r"(?:\s{0,64}<(?i:value|string)>)?\s{0,64}(?P<cdata><!\[CDATA\[)?(?=[^<]{1,4096}</|(?<=CDATA\[))",
             "block": r"""["']?:(?: +(?P<text>[>|][-+\d]{0,2}))? *(?=\n)""",
             "equals": rf"{_END}(?:=>\n *|[ \t]{{0,40}}(?:=>|[:?]=|==(?= )|->|=|\.{{4,64}})[ \t]{{0,8}})",
@@ -29,14 +40,19 @@ _JOINT = re.compile(
             "comma": rf"{_END},\s{{0,40}}",
             "call": r"(?=[(\[])",
             "prose": r"(?: (?:for|of) [^\n:=,]{1,60}?(?=:| is | was ))?"
-            r"(?: (?:is|was|provided|used|given|received|(?:is |was )?(?:re)?set to|changed to|(?<=password )to)\b:?|:) {1,4}",
+            r"(?: (?:is|was|provided|used|given|received|"
+            r"(?:is |was )?(?:re)?set to|changed to|(?<=password )to)\b:?|:) {1,4}",
             "space": r"""["']?[ \t]{1,40}""",
         }.items()
     )
 )
 _LINE_START = re.compile(r"(?:\d{4}-\S{10,40}Z )?([ \t]*(?:- +)?)(?:export |ENV |# ?)?")
+_NEXT_FIELD = re.compile(r"[\w.-]{1,40}=[^=\s]")
+_CLOSING_QUOTE = re.compile(r'"(?:[\s}\]]|,["\s]|$)')
 _FLAG = re.compile(r"--?[A-Za-z]")
-_DIRECTIVE = re.compile(r"(?i)requirepass|masterauth|(?:bind|root)pw|auth[-_]pass|insecure-password|\w+_passwd")
+_DIRECTIVE = re.compile(
+    r"(?i)requirepass|masterauth|r[ow]community|(?:bind|root)pw|auth[-_]pass|insecure-password|\w+_passwd"
+)
 _TAG = re.compile(r"v?\d{1,5}(?:[.-][\w.-]+)?(?:[/:@].*)?|latest|stable|main|[a-z]+(?::[\w-]+)+")
 _OBJECT_NAME = re.compile(r"[a-z\d][a-z\d./-]*:?")
 _ABOUT_OBJECT = re.compile(r"""["']?:? (?:not found|is |does ?n|in |was |already|has |from |for )""")
@@ -44,7 +60,7 @@ _SCHEME = re.compile(r"(?i)(?:basic|bearer|token|api-?key|digest|negotiate|ntlm|
 _PAIRS = re.compile(r"""(?:[\w.-]{1,64}=(?:"[^"\n]*"|[^\s;,"'\\\]}]+)(?:[;,] ?(?=[\w.-]{1,64}=))?)++""")
 _COOKIE = re.compile(r"""([\w.-]{1,64})="?([^\s;"]+)""")
 _COOKIE_ATTRIBUTE = re.compile(r"(?i)path|domain|expires|max-age|samesite")
-_USER_AND_PASSWORD = re.compile(r"[\w.@-]{1,64}[:/](?!/|\d{1,5}(?:/|$))(\S+)")
+_USER_AND_PASSWORD = re.compile(r"(?:[\w.@-]{1,64}:|[a-z\d]{1,16}/)(?!/|\d{1,5}(?:/|$))(\S+)")
 
 
 def find(text: str, cues: Iterable[int], *, is_file: bool) -> Iterator[Span]:
@@ -53,15 +69,20 @@ def find(text: str, cues: Iterable[int], *, is_file: bool) -> Iterator[Span]:
     for cue in cues:
         if cue < done:
             continue
-        start = cue - len(_name_at(text[max(0, cue - 96) : cue][::-1], 0))
-        name = (text[start:cue] + _name_at(text, cue)).rstrip(".")
+        start = cue - len(left := text[max(0, cue - 96) : cue]) + len(left.rstrip(_NAME_CHARACTERS))
+        right = text[cue : cue + 96]
+        name = text[start : cue + len(right) - len(right.lstrip(_NAME_CHARACTERS))].rstrip(".")
         done = start + len(name)
+        if not label_of(name):
+            continue
         before = text[max(0, start - _LOOK_BACK) : start].rpartition("\n")[2]
         # `API key` and `card number` are two words in a sentence.
-        if name.lower() == "card" and text[done : done + 7].lower() == " number":
-            name, done = "card number", done + 7
+        if two := _TWO_WORDS.match(text, start):
+            name, done = two[0], two.end()
         is_second = name.lower() == "key" and before.endswith(" ")
         label = label_of(before[-16:].rstrip().rpartition(" ")[2] + " key" if is_second else name)
+        if label > Label.WEAK:
+            yield from nearby.find(text, start, done)
         if not label or not (joint := _JOINT.match(text, done)):
             continue
         # Labels inside a map are read too. Without a limit, deep nesting would have the same text read many times.
@@ -79,11 +100,6 @@ def find(text: str, cues: Iterable[int], *, is_file: bool) -> Iterator[Span]:
             enclosing.append(value.end)
 
 
-def _name_at(text: str, position: int) -> str:
-    found = _NAME.match(text, position)
-    return found[0] if found else ""
-
-
 def credential_parts(text: str, span: Span, name: str, label: Label) -> Iterator[Span]:
     """The parts of a value that are credentials, under this name."""
     start, end = span
@@ -96,10 +112,12 @@ def credential_parts(text: str, span: Span, name: str, label: Label) -> Iterator
         start = scheme.end() if (scheme := _SCHEME.match(text, start, end)) else start
         if not holds_nothing(text[start:end]) and not _SCHEME.fullmatch(value + " "):
             yield start, end
-    elif label is not Label.WEAK or (looks_random(value) and not label_of(value)):
+    elif label is not Label.WEAK:
         yield span
     elif name.lower().endswith("auth") and (pair := _USER_AND_PASSWORD.fullmatch(text, start, end)):
         yield pair.span(1)
+    elif looks_random(value) and not label_of(value):
+        yield span
 
 
 def _read(
@@ -126,17 +144,17 @@ def _read(
         return Value([pairs.span()], pairs.end()), label
     is_spaced = joint[0].endswith((" ", "\t"))
     # In `password= user=app` and in `"password:", "level"`, the label has no value.
-    if kind == "equals" and joint[0] == "= " and re.compile(r"[\w.-]{1,40}=[^=\s]").match(text, start):
+    if kind == "equals" and joint[0] == "= " and _NEXT_FIELD.match(text, start):
         return None
-    if before.count('"') % 2 and '"' not in joint[0] and re.compile(r'"(?:[\s}\]]|,["\s]|$)').match(text, start):
+    if before.count('"') % 2 and '"' not in joint[0] and _CLOSING_QUOTE.match(text, start):
         return None
     reach = "word"
     if kind in {"equals", "colon", "tight", "entry"} and label in {Label.TOKEN, Label.PASSWORD}:
         if (line and (is_spaced or is_file) and "|" not in joint[0]) or (kind == "entry" and "\n" in joint[0]):
             reach = "line"
-        elif _is_field(before):
+        elif _is_field(before) and "]" not in joint[0]:
             reach = "field"
-    value = values.read(text, start, reach=reach, is_file=is_file)
+    value = values.read(text, start, reach=reach, is_file=is_file and bool(line))
     if not value.parts:
         return value, label
     if value.form == "bare" and is_spaced and not (is_file and line and kind != "space") and MESSAGE.match(text, start):
@@ -173,7 +191,8 @@ def _is_sure(
         case "colon":
             is_sentence = is_bare and before.endswith(" ") and not is_setting and is_word(first.rstrip(":"))
             is_path = is_bare and before.endswith("/")
-            return not (is_path or name == "PASS" or (is_sentence and not is_password and after[:1] == " "))
+            is_chain = is_sentence and after[:1] == " " and (first.endswith(":") or not is_password)
+            return not (is_path or is_chain or name == "PASS")
         case "tight":
             # `auth-token:1.4` is an image, and `auth-token:8080` an address.
             if before.endswith(("/", ":", "@")):
@@ -189,6 +208,8 @@ def _is_sure(
         case "call":
             is_setter = re.search(r"(?i)(?:^|\.|set|with)(?:password|token|secret|api_?key)$", name)
             return bool(is_setter) and text[value.parts[0][0] - 1] in "\"'"
+    if before.endswith("sentinel "):
+        return None
     if is_flag or _DIRECTIVE.fullmatch(name):
         return None if first.startswith("-") else True
     if before.lower().endswith("unexpected ") or (label is Label.WEAK and name.isalpha() and not is_setting):

@@ -29,7 +29,8 @@ _TABLES = [
         (r"(?:users|realm)\.properties", r"^[\w.@-]+ ?[=:] ?([^\s,]+)"),
     )
 ]
-_NOT_REPEATED = re.compile(r".{0,5}|\d{,7}[smh]?|/[a-z\d/._-]*|\w+://.*|\$\(.*")
+_CELL = re.compile(r'(?:^|[,;\t])"?((?<=")(?:[^"]|"")*+|[^,;\t]*)', re.MULTILINE)
+_NOT_REPEATED = re.compile(r".{0,5}|\d{,7}[smh]?|/[a-z\d/._-]*|\w+://.*|\$\(.*|[a-z_.]+[(\[].*[)\]]|self\.\w+")
 
 
 def clean_object(value: Any, known: Iterable[str] = ()) -> Any:
@@ -110,8 +111,18 @@ def _by_name(name: str, value: str, is_file: bool) -> Iterator[Span]:
         for file_name, line in _TABLES:
             if file_name.search(name):
                 yield from (found.span(1) for found in line.finditer(value))
+    if name.endswith((".csv", ".tsv")):
+        yield from _columns(value)
     if not name.endswith(("pgpass", "htpasswd")) and (label := label_of(name, setting=True)):
         # An annotation such as `nginx.ingress.kubernetes.io/auth-secret` names a Secret.
         is_reference = "/" in name and "secret" in name.lower() and re.fullmatch(r"[a-z\d./,-]+", value)
         if not is_reference:
             yield from credential_parts(value, (0, len(value.rstrip("\n"))), name, label)
+
+
+def _columns(table: str) -> Iterator[Span]:
+    """The cells under a heading that is a credential's name."""
+    rows = ([*_CELL.finditer(table, *line.span())] for line in re.finditer(".+", table))
+    labels = [label_of(cell[1]) for cell in next(rows, [])]
+    for row in rows:
+        yield from (cell.span(1) for cell, label in zip(row, labels, strict=False) if label > Label.WEAK)

@@ -4,19 +4,23 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from watchbill.redaction.words import Span, holds_nothing, is_word
+from watchbill.redaction.values import line_end
+from watchbill.redaction.words import Span, holds_nothing, is_word, looks_generated
 
 
 class Shape(NamedTuple):
     cues: list[str]
-    """Each match has one of these on its first line. They are in lower case, with 0 for any digit."""
+    """Each match has one of these. They are in lower case, with 0 for any digit."""
     pattern: re.Pattern[str]
     """Its first group is the credential."""
     check: Callable[[str], bool]
+    lines: int
+    """How many lines it spans. The cue is on the last."""
 
 
-def _shape(cues: str, pattern: str, check: Callable[[str], bool] = bool) -> Shape:
-    return Shape([cue.replace("~", " ") for cue in cues.split()], re.compile(pattern, re.MULTILINE), check)
+def _shape(cues: str, pattern: str, check: Callable[[str], bool] = bool, lines: int = 1) -> Shape:
+    """In `cues`, a tilde stands for a space."""
+    return Shape([cue.replace("~", " ") for cue in cues.split()], re.compile(pattern, re.MULTILINE), check, lines)
 
 
 def _passes_luhn(number: str) -> bool:
@@ -34,6 +38,11 @@ SHAPES = [
     _shape("@", r"://[^\s/:\"']{0,256}:([^\s/\"]{1,512})@"),
     _shape("@", r"""://[^\s/:@]{0,256}:(?!//|\d{1,5}[/?#,;"'])([^\s"']{1,512})@"""),
     _shape("@", r"://([\w-]{20,512})(?::[\w-]{0,20})?@"),
+    _shape("@", r"://([\w.~-]{8,512})(?::[^\s/@]{0,64})?@", looks_generated),
+    _shape("pdo", r"PDO(?:->__construct)?\('[^'\n]{1,256}', '[^'\n]{0,64}', '([^'\n]{1,256})'"),
+    _shape("/user:", r"(?i) /user:\S{1,128} ([^\s/]\S*)"),
+    _shape("sentinel", r"\bsentinel auth-pass \S{1,128} (\S+)"),
+    _shape("login", r"\blogin\b[^\n/]{0,24}?[\s\[(][\w.@-]{1,64}/([^\s/\\\])]{8,128})", looks_generated),
     _shape(":thin: :oci:", r":(?:thin|oci):[\w$#]{1,64}/([^\s@]{1,256})@"),
     _shape("@tcp( @unix(", r"(?<![\w.-])[\w.-]{1,64}:([^\s:]{1,256})@(?:tcp|unix)\("),
     _shape("bearer", r"(?i)\bbearer (?=[a-z]{0,64}[\d._~+/=-]\S)([\w.~+/=-]{8,})"),
@@ -44,12 +53,16 @@ SHAPES = [
     ),
     _shape('"auth"', r'"auth": ?"([A-Za-z0-9+/]{12,}=*)"'),
     _shape("identified", rf"""(?i)\bidentified (?:with \w+ )?(?:by|as) ["']?({_QUOTED}|(?<= )\w*\d\w*)"""),
-    _shape("value=", r"""(?i)\bvalue="([^"\n]{1,512})" (?:name|key)="[\w.:-]{0,64}(?:password|secret|token|apikey)\""""),
+    _shape(
+        "value=", r"""(?i)\bvalue="([^"\n]{1,512})" (?:name|key)="[\w.:-]{0,64}(?:password|secret|token|apikey)\""""
+    ),
     _shape("login", r"\blogin \S{1,128}\s{1,16}password (?!authentication|is |for )(\S+)(?= *$| machine| account)"),
     _shape("user", r"\buser \S{1,128} (?:on|off) (?:\S{1,128} ){0,8}?[>#](\S+)"),
     _shape("user_", r'\buser_(?!name|id|agent)\w{1,64}="([^"\n]{1,256})"(?=;|\s{1,64}user_)'),
-    _shape("-stdin chpasswd", r"""\becho (?:-n )?["']?(?:\w+:)?([^\s"']{1,512})["']? ?\|.{0,200}(?:d-stdin|chpasswd)"""),
-    _shape('"auth" \'auth\'', r"""["']AUTH["'],? (?:["'][^\s"']{1,64}["'],? )?["']([^\s"']{1,512})"""),
+    _shape(
+        "-stdin chpasswd", r"""\becho (?:-n )?["']?(?:\w+:)?([^\s"']{1,512})["']? ?\|.{0,200}(?:d-stdin|chpasswd)"""
+    ),
+    _shape("\"auth\" 'auth'", r"""["']AUTH["'],? (?:["'][^\s"']{1,64}["'],? )?["']([^\s"']{1,512})"""),
     _shape(":0000: :*:", r"^[\w.*-]{1,253}:(?:\d{4}|\*):[A-Za-z_*][\w*-]*:[A-Za-z_*][\w.*@-]*:(\S+)$"),
     _shape(
         "$0 $apr0$ $argon $pbkdf {sha} {ssha} scram-sha-000$",
@@ -75,14 +88,16 @@ SHAPES = [
         _passes_luhn,
     ),
     # The short last line of a key whose lines each start with a timestamp, or whose start was not read.
-    _shape("-----end", r"(?<![\w+/])([A-Za-z0-9+/]{2,76}+=*)\W{0,4}\n.{0,200}-----END [A-Z ]{0,30}PRIVATE"),
+    _shape("-----end", r"(?<![\w+/])([A-Za-z0-9+/]{2,76}+=*)\W{0,4}\n.{0,200}-----END [A-Z ]{0,30}PRIVATE", lines=2),
 ]
 
 _BEGIN = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----")
 _BREAK = r"(?:\s|\\+[nr])"
-_BODY = re.compile(rf"(?:[\w+/=\s\\]|(?:Proc-Type|DEK-Info|Version|Comment): [\w,. -]+)*+-----END [A-Z ]{{0,50}}-----")
+_BODY = re.compile(r"(?:[\w+/=\s\\]|(?:Proc-Type|DEK-Info|Version|Comment): [\w,. -]+)*+-----END [A-Z ]{0,50}-----")
 _PIECE = re.compile(rf"{_BREAK}*+(?:(?:Proc-Type|DEK-Info): [\w,-]+|([A-Za-z0-9+/=]++)(?P<last>$|\\|[\"…])?)", re.M)
-_KEY_LINE = re.compile(r"(?<![^\s\"'])(?=.{0,63}[a-z])(?=.{0,63}[A-Z])[A-Za-z0-9+/]{64}(?:[\w+/]{6}){0,2}(?=$|[\"'])", re.M)
+_KEY_LINE = re.compile(
+    r"(?<![^\s\"'])(?=.{0,63}[a-z])(?=.{0,63}[A-Z])[A-Za-z0-9+/]{64}(?:[\w+/]{6}){0,2}(?=$|[\"'])", re.M
+)
 
 
 def find(text: str, shape: Shape, places: Iterable[int]) -> Iterator[Span]:
@@ -90,8 +105,8 @@ def find(text: str, shape: Shape, places: Iterable[int]) -> Iterator[Span]:
     end = -1
     for place in places:
         if place > end:
-            start, end = text.rfind("\n", 0, place) + 1, text.find("\n", place) % (len(text) + 1)
-            if shape.cues == ["-----end"]:
+            start, end = text.rfind("\n", 0, place) + 1, line_end(text, place)
+            for _ in range(1, shape.lines):
                 start = text.rfind("\n", 0, max(0, start - 1)) + 1
             for found in shape.pattern.finditer(text, start, end):
                 if shape.check(found[1]) and not holds_nothing(found[1]):

@@ -7,14 +7,15 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 
-from watchbill.redaction import commands, escapes, labels, shapes
+from watchbill.redaction import commands, escapes, labels, nearby, shapes
+from watchbill.redaction.values import line_end
 from watchbill.redaction.words import CUES, MASK, MESSAGE, Span, is_word, looks_random
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]{0,32}[ -/]{0,4}[@-~]")
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 _BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u3164\uffa0\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 
-_MAX_LAYERS, _MAX_PASSES, _MAX_REPEATED, _SHORT = 4, 5, 16, 200
+_MAX_LAYERS, _MAX_PASSES, _MAX_REPEATED, _SHORT = 6, 6, 16, 200
 _FOLD = bytes.maketrans((string.ascii_uppercase + string.digits).encode(), (string.ascii_lowercase + "0" * 10).encode())
 _WORDS_ONLY = bytes(byte if chr(byte).isalnum() or chr(byte) in "_-" else 32 for byte in range(256))
 _TOOLS = {tool.encode().translate(_FOLD) for tool in commands.NAMES}
@@ -40,8 +41,11 @@ def clean(text: str, known: Iterable[str] = (), *, is_file: bool = False) -> str
     # Invisible characters go first: they could otherwise split a label.
     text, known = visible(text), [each for each in known if each and each not in MASK]
     # A mask changes how the text next to it reads, so only a pass that finds nothing shows that the work is done.
-    for _ in range(_MAX_PASSES):
+    for passes in range(_MAX_PASSES):
         spans = find(text, known, is_file=is_file)
+        if passes >= _MAX_PASSES // 2:
+            # Only a text that was made to uncover one more value at each pass gets here. It loses those lines.
+            spans = list(_whole_lines(text, spans))
         if (result := masked(text, [*spans, *_repeats(text, spans)])) == text:
             return text
         text = result
@@ -62,7 +66,9 @@ def head(text: str, limit: int) -> str:
 def find(text: str, known: Collection[str] = (), *, is_file: bool = False, layer: int = 0) -> list[Span]:
     """Where the credentials are. The spans may overlap."""
     spans = [*(_in_short if len(text) <= _SHORT else _in_plain)(text, is_file), *_known(text, known)]
-    for start, end in escapes.lines(text) if layer < _MAX_LAYERS else ():
+    escaped = list(escapes.lines(text)) if layer < _MAX_LAYERS else []
+    text = escapes.blanked(text, spans) if escaped and spans else text
+    for start, end in escaped:
         line = text[start:end]
         if inner := find(escapes.decoded(line), known, is_file=is_file, layer=layer + 1):
             spans += ((start + left, start + right) for left, right in escapes.in_original(line, inner))
@@ -82,6 +88,13 @@ def masked(text: str, spans: Iterable[Span]) -> str:
     return "".join([*pieces, text[done:]])
 
 
+def _whole_lines(text: str, spans: list[Span]) -> Iterator[Span]:
+    done = 0
+    for start, end in sorted(spans):
+        if end > done and text[start:end] not in {"", MASK}:
+            yield text.rfind("\n", 0, start) + 1, (done := line_end(text, end))
+
+
 def _in_plain(text: str, is_file: bool) -> list[Span]:
     # One byte for each character, so that a place in it is the same place in the text.
     raw = text.encode("ascii", "replace").translate(_FOLD)
@@ -89,6 +102,8 @@ def _in_plain(text: str, is_file: bool) -> list[Span]:
     # A log repeats itself. Most cues are ruled out by a search of its distinct words, which is far shorter.
     distinct = " ".join(set(folded.split())) if len(text) > 2000 else folded
     spans = list(labels.find(text, _places(folded, [cue for cue in CUES if cue in distinct]), is_file=is_file))
+    if "secret" in distinct:
+        spans += nearby.secret_data(text)
     if tools := _TOOLS.intersection(distinct.encode().translate(_WORDS_ONLY).split()):
         spans += commands.find(text, _places(folded, [tool.decode() for tool in tools]))
     if cues := {cue for cue in _SHAPE_CUES if cue in (folded if " " in cue else distinct)}:

@@ -33,12 +33,15 @@ _TOKEN = re.compile(
     r"""(?P<open>[({\[<])|(?P<close>[)}\]>])|(?P<key>=>|[:=](?!=))|(?P<bare>[^\s"'(){}\[\]<>,:=]+=*(?![^\s,)}\]])|"""
     r"""[^\s"'(){}\[\]<>,:=]+)"""
 )
+_ESCAPED_QUOTE = re.compile(r"""b?(?:\\+(?:["'&]|x2[27]|u002[27])|&(?:amp;)*(?:quot|apos|#x?\d\d);|%2[27])""")
 _IS_KEY = re.compile(r"\]? ?(?:=>|:|=(?![=\s,)}\]]))|[({\[]| = ")
 _VALUE_KEY = re.compile(r"(?i)value|val|data|raw|plain\w*|inner|current|old|new|\d+")
 # A bare value ends at a space, or where the text around it goes on: the next field, a closing quote or tag.
 _BARE = re.compile(
-    r"""(?:[^\s"'\\&;,<]|["'](?=[\w!#$%*+^-])|\\(?![nrt"'\\]|u00|x22)|<(?!/)|"""
-    r"""[&;,](?![A-Za-z_][\w.\[\] -]{0,40}=|(?<=,)\w+:|["']|(?<=&)(?:quot|amp|lt|gt|#\w+);))++"""
+    r"""(?:[^\s"'\\&;,<?|\]]|\](?!\[\w+[=:])|"""
+    r"""["'](?=[\w!#$%*+^-])|\\(?![nrt"'\\]|u00|x22)|<(?!/)|"""
+    r"""[&;,?|](?![A-Za-z_][\w.\[\]%-]{0,40}=|(?<=;)[A-Z][A-Za-z ]{0,40}=|"""
+    r"""(?<=,)\w+:|["']|(?<=&)(?:quot|amp|lt|gt|#\w+);))++"""
 )
 _FIELD = re.compile(r"""[^\n"'\\(){}\[\]=:;,]{1,80}?(?=[,;] ?[\w. ]{1,40}[=:]| [A-Z]\w*:| ?[)}\]]|;(?: |$))""")
 _REST_OF_LINE = re.compile(r"""(?:(?! #|[,;] [\w"'.-]{1,40} ?[=:]|"[,}]|\\n)[^\n])*+""")
@@ -46,7 +49,7 @@ _DEFAULT = re.compile(r"\$\{[\w.-]{1,128}:[-=]?([^\n}]{0,512})\}")
 _BLOCK_ITEM = re.compile(r"""(?P<indent>[ \t]*)(?:- +)?(?:(?P<key>[\w."'-]+):(?: +|$))?["']?(?P<value>.*)""")
 
 
-def read(text: str, start: int, *, reach: str = "word", is_file: bool = False) -> Value:
+def read(text: str, start: int, *, reach: str = "word", is_file: bool = False, is_secret_map: bool = False) -> Value:
     """`reach` is how far a value with no quotes may go: a `word`, a struct's `field`, or a `line`."""
     if default := _DEFAULT.match(text, start):
         return Value([default.span(1)], default.end())
@@ -55,7 +58,7 @@ def read(text: str, start: int, *, reach: str = "word", is_file: bool = False) -
     if quote := _QUOTE.match(text, inner):
         return _quoted(text, quote.end(), _CLOSING.get(quote[0], quote[0]), is_file)
     opening = None if text.startswith((MASK, "{{"), inner) else _OPENING.match(text, inner)
-    if opening and (value := _bracketed(text, opening.end())):
+    if opening and (value := _bracketed(text, opening.end(), is_secret_map)):
         return Value([], value.end) if holds_nothing(text[inner : value.end]) else value
     return _bare(text, inner, "line" if text.startswith("{{ ", inner) else reach)
 
@@ -67,7 +70,7 @@ def line_end(text: str, position: int) -> int:
 
 def _quoted(text: str, start: int, quote: str, is_file: bool) -> Value:
     # SQL, CSV and YAML double a quote to escape it. A line that was cut has no closing quote.
-    stop = "" if is_file or quote[1:] else r"|\n"
+    stop = "" if (is_file and quote.isascii()) or quote[1:] else r"|\n"
     doubled = "" if quote[1:] else rf"|{quote * 2}(?![,}}\]\s]|$)"
     found = re.compile(rf"(?:\\.{doubled}|(?!{quote}{stop})[\s\S])*+").match(text, start)
     end = found.end() if found else start
@@ -93,7 +96,7 @@ def _bare(text: str, start: int, reach: str) -> Value:
     return Value([(start, end)], end)
 
 
-def _bracketed(text: str, start: int) -> Value | None:
+def _bracketed(text: str, start: int, is_secret_map: bool) -> Value | None:
     """Each item of a list, and what could be a credential in a map. None if the bracket is part of a password."""
     limit = start + _LONGEST
     if not text.startswith("\n", start) and (line := text.find("\n", start, limit)) >= 0 and text[line - 1] != ",":
@@ -105,12 +108,17 @@ def _bracketed(text: str, start: int) -> Value | None:
         if not depth:
             end = token.end()
             break
+        if kind == "bare" and _ESCAPED_QUOTE.match(text, token.start()):
+            # It is read once that layer of escaping is off.
+            return Value(parts, token.end(), "nested")
         is_plain &= kind in {"bare", None} or (kind == "key" and token[0] == "=")
         if kind in {"double", "single", "bare"}:
             if _IS_KEY.match(text, token.end()):
                 key = key if text[token.end()] in "({[" else token[kind]
-            elif not key or _VALUE_KEY.fullmatch(key) or looks_random(token[kind]):
+            elif is_secret_map or not key or _VALUE_KEY.fullmatch(key) or looks_random(token[kind]):
                 parts.append(token.span(kind))
+            if kind != "bare" and token[kind].endswith("\\"):
+                return Value(parts, token.end(), "nested")
     if end is None:
         return Value(parts, min(limit, len(text)), "nested")
     if re.match(r"[\w$!#%*+^@]", text[end : end + 1]):

@@ -20,7 +20,10 @@ class Label(IntEnum):
     COOKIE = 5
 
 
-CUES = re.findall(r"\S+", "pass pw secret token cred key auth cook salt sess sid sig jwt otp pin cvv cvc card cc licen")
+CUES = re.findall(
+    r"\S+",
+    "pass pw secret token cred key auth cook salt sess sid sig jwt otp pin cvv cvc card cc licen secure community",
+)
 """Each name that has a label holds one of these."""
 
 _PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -39,9 +42,19 @@ _LABELS = [
         (Label.WEAK, r"(?:existing|pull|tls|cert|ca) secret|(?:page|next|continuation|cancellation|max) token"),
         (Label.AUTHORIZATION, r"authorization"),
         (Label.COOKIE, r"\bcookies?"),
-        (Label.PASSWORD, r"pass ?(?:words?|wd|phrase|code)|pwd|\b(?:require|\w*store|key|db|pg|ssh|user|root)?pass"),
-        (Label.PASSWORD, r"\b(?:bind|root)?pw|masterauth|\bcv[vc]|\bpin(?: code)?|(?:card|\bcc) ?(?:number|num|no)"),
-        (Label.TOKEN, r"(?:secret|token)(?: ?(?:key|id))?|credentials?|\bcreds|\bsalt|sess(?:ion)? ?id|\bt?otp"),
+        (
+            Label.PASSWORD,
+            r"pass ?(?:words?|wort|wd|phrase|code)|pwd|\b(?:require|\w*store|key|db|pg|ssh|user|root)?pass",
+        ),
+        (
+            Label.PASSWORD,
+            r"\b(?:bind|root)?pw|masterauth|r[ow]community|\bcv[vc]|\bpin(?: code)?|(?:card|\bcc) ?(?:number|num|no)",
+        ),
+        (
+            Label.TOKEN,
+            r"(?:secret|token)(?: ?(?:key|id))?|credentials?|\bcreds|\bsalt|sess(?:ion)? ?id",
+        ),
+        (Label.TOKEN, r"\bt?otp(?: code)?|secure string"),
         (
             Label.TOKEN,
             r"(?:api|access|private|account|licen[sc]e|signing|encryption|master|session|app|client|auth|shared|"
@@ -73,7 +86,9 @@ def label_of(name: str, *, setting: bool = False) -> Label:
 
 _NO_VALUE = re.compile(
     r"(?i:true|false|null|nil|none|undefined|yes|no|on|off|\W(?:nil|none|null|empty|unset|not set|redacted)\W)|\**|"
-    r"REDACTED_\d+|\$\{[\w.-]+\}|\$\([A-Z_\d]+\)|\$[A-Z][A-Z_]*_[A-Z_\d]+|\$(?:http|arg|cookie)_[a-z_]+|\{\{.*\}\}|%[sv]|"
+    r"REDACTED_\d+|\$\{[\w.-]+\}|\$\([A-Z_\d]+\)|\$[A-Z][A-Z_]*_[A-Z_\d]+|"
+    r"\$(?:http|arg|cookie)_[a-z_]+|\{\{.*\}\}|%[sv]|"
+    r"(?:process\.env\.)?(?:[A-Z]+_)+(?:PASSWORD|PASS|TOKEN|SECRET|KEY)|<<[-~]?[A-Z]+|"
     r"(?:file:/*|~|\.)?/(?:etc|var|run|usr|opt|home|root|mnt|tmp|app|srv|data|vault|secrets?|certs?|config)(?:/[\w.-]+)*"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,14}")
@@ -82,7 +97,8 @@ _NOT_ENGLISH = re.compile(
     r".(?:password|secret)|(?:password|secret)..|changeme|changeit|letmein|qwerty|asdf"
 )
 _CAMEL_CASE = re.compile(r"(?:[A-Z]{0,4}[a-z]{2,}\d{0,3}[._-]?)++[A-Z]{0,4}")
-_NOT_RANDOM = re.compile(r"[a-z][a-z+]*://.*|/[a-z\d/._-]*|[\d.]+[A-Za-z]{1,3}|[\d:.TZ+-]+|[\w.$]+@[\da-f]+|.*\s.*")
+_IDENTIFIER = re.compile(r"(?:[A-Z]*+[a-z]*+(?:\d++(?![a-z]))?[._$/-]*+)++")
+_NOT_RANDOM = re.compile(r"[a-z][a-z+]*://.*|/[a-z\d/._-]*|[\d.]+[A-Za-z]{1,3}|[\d:.TZ+-]+|[\w.$]+@[\da-f]+")
 
 
 def holds_nothing(value: str) -> bool:
@@ -97,12 +113,18 @@ def is_word(value: str) -> bool:
 
 def looks_random(value: str) -> bool:
     """Whether it is more likely a credential than a name, a number or an address."""
-    if len(value) < 8 or _NOT_RANDOM.fullmatch(value) or not re.search("[A-Za-z]", value):
+    if len(value) < 8 or _NOT_RANDOM.fullmatch(value) or re.search(r"\s", value) or not re.search("[A-Za-z]", value):
         return False
     is_mixed = value not in {value.lower(), value.upper()}
     if re.search(r"\d", value):
         return is_mixed or value.isalnum() or bool(re.search(r"[!@#$%^*+=]", value))
     return is_mixed and value.isalpha() and not _CAMEL_CASE.fullmatch(value)
+
+
+def looks_generated(value: str) -> bool:
+    """Stricter: it has both cases and a digit, and is no name in a program such as `OAuth2Client`."""
+    is_mixed = value not in {value.lower(), value.upper()} and bool(re.search(r"\d", value))
+    return is_mixed and looks_random(value) and not _IDENTIFIER.fullmatch(value)
 
 
 MESSAGE = re.compile(

@@ -165,7 +165,9 @@ def _trim_config_maps(view: ClusterView) -> None:
 def _clean_messages(view: ClusterView, notebook: Notebook) -> None:
     """The rules shorten the messages that they quote, and half a credential may not be recognised afterwards."""
     statuses = (pod.get("status") or {} for pod in view.objects.get("Pod", ()))
-    containers = (c for s in statuses for key in ("initContainerStatuses", "containerStatuses") for c in s.get(key) or ())
+    containers = (
+        c for s in statuses for key in ("initContainerStatuses", "containerStatuses") for c in s.get(key) or ()
+    )
     states = (state for c in containers for key in ("state", "lastState") for state in (c.get(key) or {}).values())
     clean = cache(notebook.ledger.clean)
     for holder in (*view.objects.get("Event", ()), *states):

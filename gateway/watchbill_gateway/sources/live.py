@@ -57,7 +57,11 @@ class Live:
 
     async def log(self, key: LogKey, since: datetime | None = None) -> str:
         self._refuse_for_node()
-        query = {"container": key.container, "previous": str(key.previous).lower(), "limitBytes": str(log_tail.MAX_BYTES)}
+        query = {
+            "container": key.container,
+            "previous": str(key.previous).lower(),
+            "limitBytes": str(log_tail.MAX_BYTES),
+        }
         query |= {"sinceTime": f"{since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"} if since else {}
         try:
             text = await log_tail.newest(lambda n: self.kube.logs(self.namespace, key.pod, tailLines=str(n), **query))

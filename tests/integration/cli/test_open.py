@@ -13,7 +13,7 @@ async def test_open_sets_each_field_and_notices_that_no_operator_runs(desk):
     run = await desk.run("open", "password=hunter2 fails", *options.split(), "--verify-query", "up > 0")
     (created,) = await desk.admin.items("Incident", desk.namespace)
     assert created["spec"] == {
-        "symptom": "password=hunter2 fails",
+        "symptom": "password=[REDACTED] fails",
         "services": ["a", "b"],
         "severity": "P1",
         "mode": "Advise",

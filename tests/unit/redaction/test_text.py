@@ -1,12 +1,9 @@
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from watchbill import redaction
 from watchbill.board.status import Degradation
-from watchbill.redaction import MASK, clean, clean_object, credentials_in
+from watchbill.redaction import MASK, clean, clean_object, credentials_in, head
 
 SECRET = "Zq81xT4m"
 # Assembled here, so that no scanner takes this file for a leak.
@@ -109,13 +106,70 @@ def test_cleaning_twice_changes_nothing_more(text):
     assert clean(clean(text)) == clean(text)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@pytest.mark.parametrize(("pattern", "cues"), [each for each in redaction._CREDENTIALS if each[1]])
-@given(data=st.data())
-def test_a_pattern_matches_only_single_lines_that_hold_one_of_its_cues(pattern, cues, data):
-    # Examples are made without the assertions on what surrounds a match, which a generator cannot meet.
-    looser = pattern.pattern.replace(r"(?=@(?:tcp|unix)\()", r"@(?:tcp|unix)\(")
-    looser = re.sub(r"\(\?<?[=!](?:[^()]|\([^()]*\))*\)|\\b", "", looser)
-    found = data.draw(st.from_regex(looser, fullmatch=True))
-    assert "\n" not in found
-    assert any(cue in found.casefold() for cue in cues)
+KEY_LINES = [(f"Ab{n}/" * 16) for n in range(3)]
+BEGIN = "-----BEGIN " + "PRIVATE KEY-----"
+
+
+@pytest.mark.parametrize("prefix", ["", "2026-03-01T12:00:00.5Z "])
+@pytest.mark.parametrize("joint", ["\n", "\\n", " "])
+def test_a_key_cut_before_its_end_takes_no_later_line_with_it(prefix, joint):
+    lines = [*joint.join([BEGIN, *KEY_LINES]).split("\n"), "FATAL: too many connections", "bye"]
+    cleaned = clean("\n".join(prefix + line for line in lines))
+    assert "Ab" not in cleaned
+    assert cleaned.endswith(f"\n{prefix}FATAL: too many connections\n{prefix}bye")
+
+
+def test_a_key_whose_lines_have_prefixes_is_removed_to_its_last_line():
+    lines = [BEGIN, *KEY_LINES, "Ab9x==", "-----END PRIVATE KEY-----", "ready"]
+    cleaned = clean("\n".join(f"12:00:01 INFO {line}" for line in lines))
+    assert "Ab" not in cleaned
+    assert cleaned.endswith("INFO ready")
+
+
+@pytest.mark.parametrize(
+    "word", ["password", "secret", "failed", "connection", "refused", "authentication", "inventory"]
+)
+def test_a_password_that_is_an_ordinary_word_leaves_messages_whole(word):
+    messages = (
+        'FATAL: password authentication failed for user "app" (using password: YES)\n'
+        'secret "db" not found, so inventory stops with connection refused'
+    )
+    assert clean(f"{messages}\npassword={word}", [word]) == f"{messages}\npassword={MASK}"
+
+
+@pytest.mark.parametrize(
+    ("known", "line"),
+    [("sunshine", "login with {} failed"), ("supersecret", "store turned {} down"), ("xkqzrtpl", "sent {} twice")],
+)
+def test_a_known_password_of_letters_is_masked_where_it_is_no_word_of_the_message(known, line):
+    assert clean(line.format(known), [known]) == line.format(MASK)
+
+
+def test_a_known_credential_is_masked_under_escapes():
+    assert clean('GET /a%40b%26c1 "x\\"y-z2"', ["a@b&c1", 'x"y-z2']) == f'GET /{MASK} "{MASK}"'
+
+
+def test_a_value_that_a_text_labels_once_is_masked_where_it_repeats_bare():
+    assert clean(f"tried {SECRET}\ntoken={SECRET}") == f"tried {MASK}\ntoken={MASK}"
+    assert clean("token=orders-db-0\norders-db-0 is down") == f"token={MASK}\norders-db-0 is down"
+
+
+def test_a_cut_before_cleaning_leaves_no_half_of_a_credential():
+    text = f"{'x ' * 50}postgres://app:{SECRET}@db"
+    assert not any(SECRET[:2] in clean(head(text, limit)) for limit in range(100, len(text) + 1))
+
+
+def test_arguments_are_read_with_their_command():
+    container = {"command": ["/bin/redis-cli"], "args": ["-a", SECRET, "--token=two words", "-p", "6379"]}
+    assert clean_object(container)["args"] == ["-a", MASK, f"--token={MASK}", "-p", "6379"]
+    assert set(credentials_in(container)) == {SECRET, "two words"}
+
+
+def test_references_to_secrets_keep_their_meaning():
+    pod = {
+        "annotations": {"checksum/secret": "ab12" * 16, "nginx.ingress.kubernetes.io/auth-secret": "basic-auth"},
+        "env": [{"name": "DB_PASSWORD", "valueFrom": {"secretKeyRef": {"name": "secret", "key": "oauth2Password"}}}],
+        "volumes": [{"name": "secret", "secret": {"secretName": "password"}}],
+        "imagePullSecrets": [{"name": "registry"}],
+    }
+    assert clean_object(pod, ["secret", "password"]) == pod

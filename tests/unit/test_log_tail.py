@@ -1,0 +1,87 @@
+"""However large a log is, its newest lines are read, and a cut is stated."""
+
+from datetime import timedelta
+
+import pytest
+
+from watchbill_diagnosis.telemetry import LogKey
+from watchbill_gateway.notebook import Notebook
+from watchbill_gateway.sources import gathering, loki
+from watchbill_gateway.sources.http import TooLargeError
+from watchbill_gateway.sources.live import Live
+from watchbill_gateway.sources.log_tail import LEFT_OUT
+
+FATAL = "FATAL: too many connections"
+MIB = 2**20
+
+
+class Kubelet:
+    """It takes the last `tailLines`, and of those the first `limitBytes`."""
+
+    def __init__(self, lines):
+        self.lines, self.requests = lines, 0
+
+    async def logs(self, namespace, pod, **query):
+        self.requests += 1
+        text = "".join(f"{line}\n" for line in self.lines[-int(query["tailLines"]) :])
+        return text.encode()[: int(query["limitBytes"])].decode(errors="replace")
+
+
+async def read(lines):
+    kubelet, notebook = Kubelet(lines), Notebook("diagnose", "e")
+    text = gathering.tail(notebook, await Live(kubelet, "shop", None, None, None).log(LogKey("web-0", "main")))
+    return text.splitlines(), kubelet.requests, notebook
+
+
+@pytest.mark.parametrize(
+    ("earlier", "kept"),
+    [
+        (["row " * 500] * 900, 400),
+        (["\u652f" * 700] * 900, 400),
+        (["row " * MIB, *["short"] * 900], 100),
+        ([*["short"] * 990, *["row " * 50_000] * 9], 3),
+        (["short", "row " * MIB], 1),
+    ],
+)
+async def test_the_newest_lines_of_a_large_log_are_kept(earlier, kept):
+    lines, requests, notebook = await read([*earlier, FATAL])
+    assert (lines[0], lines[-1]) == (LEFT_OUT, FATAL)
+    assert len(lines) > kept
+    assert requests <= 10
+    assert "earlier lines" in notebook.not_looked_at[0]
+
+
+async def test_a_small_log_takes_one_request_and_is_whole():
+    lines, requests, notebook = await read(["starting", FATAL])
+    assert (lines, requests, notebook.not_looked_at) == (["starting", FATAL], 1, [])
+
+
+async def test_a_last_line_over_the_limit_keeps_its_start():
+    lines, _, _ = await read(["starting", f"{FATAL} {'row ' * MIB}"])
+    assert lines[-1].startswith(FATAL)
+    assert lines[-1].endswith("[the rest of this line is left out]")
+
+
+def test_a_large_log_in_a_dump_keeps_its_newest_lines_and_both_ends_of_each():
+    lines = gathering.tail(Notebook("diagnose", "e"), f"start {'row ' * 25_000}{FATAL}\n" * 60).splitlines()
+    assert (lines[0], lines[-1][:5], lines[-1][-len(FATAL) :]) == (LEFT_OUT, "start", FATAL)
+    assert "characters left out" in lines[-1]
+    assert max(map(len, lines)) <= 2000
+
+
+class Loki:
+    def __init__(self, lines, most):
+        self.lines, self.most = lines, most
+
+    async def get(self, path, limit, **_):
+        if int(limit) > self.most:
+            raise TooLargeError("Loki answered with more than 16 MiB.")
+        newest_first = [["1", line] for line in reversed(self.lines)][: int(limit)]
+        return {"data": {"result": [{"stream": {"namespace": "shop", "pod": "web-0"}, "values": newest_first}]}}
+
+
+@pytest.mark.parametrize(("count", "most", "is_cut"), [(3, 200, False), (300, 200, True), (100, 50, True)])
+async def test_loki_gives_its_newest_lines_in_order(count, most, is_cut):
+    found = await loki.search(Loki([*["working"] * count, FATAL], most), "shop", None, None, timedelta(hours=1))
+    assert found.text.endswith(FATAL)
+    assert found.text.startswith(LEFT_OUT) == is_cut
