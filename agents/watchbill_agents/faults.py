@@ -74,7 +74,7 @@ def classify(error: Exception, secrets: Iterable[str]) -> ModelError:
     if status and status < 400:
         return ModelError(Fault.NOT_FOUND, f"The base URL redirects to another{code}.")
     if status and status < 500 and status not in {408, 424}:
-        words = shorten(_ACCOUNTS.sub(MASK, clean(head(text, 2000), secrets)), 300)
+        words = shorten(_ACCOUNTS.sub(MASK, clean(head(text, 2000), own=secrets)), 300)
         return ModelError(Fault.REQUEST_REFUSED, f"It refused the request{code}: {words}")
     if "Timeout" in kinds:
         return ModelError(Fault.TIMEOUT, "It did not answer in time.")

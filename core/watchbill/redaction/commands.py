@@ -44,7 +44,7 @@ def find(text: str, places: Iterable[int]) -> Iterator[Span]:
         if not (tool := _TOOL.match(text, place)) or place < read.get(pattern := _PATTERNS[tool[1]], 0):
             continue
         line = text[tool.end() : tool.end() + _LONGEST].replace("\\\n", "  ").partition("\n")[0]
-        arguments, places_in_line = [], list[list[int]]()
+        arguments, places_in_line = list[str](), list[list[int]]()
         for found in islice(_ARGUMENT.finditer(line), _MAX_ARGUMENTS):
             start, end = found.span(found.lastindex or 0)
             if found[0] in {"|", "&&", "||", ";"} or _ends_string(line, found.start()):

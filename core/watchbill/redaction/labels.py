@@ -200,9 +200,9 @@ def _is_sure(
             return is_password or (None if _TAG.fullmatch(first) else is_setting or _is_field(before))
         case "comma":
             is_pair = re.search(r"""[({\[] ?(?:b|<<|:)?["']?$""", before[-8:]) and re.match(r"""["']? ?[)}\]]""", after)
-            is_pair = is_pair or (value.form == "nested" and before[-1:] in set("\"'({["))
+            is_list = value.form == "nested" and before[-1:] in set("\"'({[")
             is_names = not is_flag and (first in {"username", "user", "email"} or (is_bare and is_word(first)))
-            if is_flag or is_pair or label >= Label.AUTHORIZATION:
+            if is_flag or is_pair or is_list or label >= Label.AUTHORIZATION:
                 return None if first.startswith("-") or is_names else True
             return False if before.endswith(("'", '"')) or not is_bare or _is_field(before) else None
         case "call":

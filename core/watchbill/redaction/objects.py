@@ -74,7 +74,7 @@ def _walk(value: Any, visit: Visit, name: str = "", parent: str = "") -> Any:
         return _walk_list(value, visit, name, [])
     if not isinstance(value, dict):
         return value
-    walked = {}
+    walked: dict[str, Any] = {}
     for key, item in value.items():
         if key == "value" and isinstance(item, str):
             spans = [(0, len(item))] if _RANDOM.fullmatch(item) else []

@@ -33,13 +33,15 @@ def visible(text: str) -> str:
     return _NOT_PLAIN.sub(_visible, _TERMINAL_CODES.sub("", text))
 
 
-def clean(text: str, known: Iterable[str] = (), *, is_file: bool = False) -> str:
+def clean(text: str, known: Iterable[str] = (), *, own: Iterable[str] = (), is_file: bool = False) -> str:
     """`known` are credentials seen elsewhere, such as in an env value, which a log may repeat with no label.
 
+    `own` are those that Watchbill itself sent, which an answer may repeat. They go even if they are spelled like words.
     In a configuration file, a value may hold spaces, and a space may be all that joins it to its name.
     """
     # Invisible characters go first: they could otherwise split a label.
     text, known = visible(text), [each for each in known if each and each not in MASK]
+    text = masked(text, [(place, place + len(each)) for each in own if each for place in _places(text, [each])])
     # A mask changes how the text next to it reads, so only a pass that finds nothing shows that the work is done.
     for passes in range(_MAX_PASSES):
         spans = find(text, known, is_file=is_file)

@@ -101,7 +101,7 @@ def _bracketed(text: str, start: int, is_secret_map: bool) -> Value | None:
     limit = start + _LONGEST
     if not text.startswith("\n", start) and (line := text.find("\n", start, limit)) >= 0 and text[line - 1] != ",":
         limit = line
-    depth, key, is_plain, parts, end = 1, "", True, [], None
+    depth, key, is_plain, parts, end = 1, "", True, list[Span](), None
     for token in _TOKEN.finditer(text, start, limit):
         kind = token.lastgroup
         depth += (kind == "open") - (kind == "close")

@@ -91,7 +91,10 @@ _NO_VALUE = re.compile(
     r"(?:process\.env\.)?(?:[A-Z]+_)+(?:PASSWORD|PASS|TOKEN|SECRET|KEY)|<<[-~]?[A-Z]+|"
     r"(?:file:/*|~|\.)?/(?:etc|var|run|usr|opt|home|root|mnt|tmp|app|srv|data|vault|secrets?|certs?|config)(?:/[\w.-]+)*"
 )
-_WORD = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,14}")
+# A long word has one of a few endings. Other long values are words run together, as in a passphrase.
+_WORD = re.compile(
+    r"(?=[A-Z]?[a-z]+$|[A-Z]+$)(?i:.{1,10}|.{7,13}(?:ion|ed|ing|ly|le|nt|ce|ty|te|ry|or|er|al|ve|re|ss)s?)"
+)
 _NOT_ENGLISH = re.compile(
     r"[^aeiouy]{5}|^[^aeiouy]{4}|q[^ul]|[jv][^aeiouy]|[bcdfghkmpstvw][xzj](?![aeiou])|(.)\1\1|"
     r".(?:password|secret)|(?:password|secret)..|changeme|changeit|letmein|qwerty|asdf"

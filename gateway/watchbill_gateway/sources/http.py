@@ -51,14 +51,14 @@ class Remote:
         except aiohttp.InvalidURL as error:
             raise SourceError(f"The URL of {self.name} is not one such as http://host:port.") from error
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = clean(str(error), secrets) or "it did not answer in time"
+            cause = clean(str(error), own=secrets) or "it did not answer in time"
             raise SourceError(f"{self.name} could not be reached: {cause}") from error
         except (ssl.SSLError, ValueError) as error:
             raise SourceError(f"The CA, credentials or timeout set for {self.name} are not valid.") from error
         if response.status in {401, 403}:
             raise SourceError(f"{self.name} forbids the query ({response.status}). Check its credentials and tenant.")
         if response.status != 200:
-            said = clean(head(body.decode(errors="replace"), 4000), secrets)[:300]
+            said = clean(head(body.decode(errors="replace"), 4000), own=secrets)[:300]
             raise SourceError(f"{self.name} answered {response.status}: {said}")
         try:
             return json.loads(body)

@@ -145,6 +145,10 @@ def test_a_known_password_of_letters_is_masked_where_it_is_no_word_of_the_messag
     assert clean(line.format(known), [known]) == line.format(MASK)
 
 
+def test_a_key_of_watchbill_s_own_is_masked_however_it_is_spelled():
+    assert clean("no account for sunshine", own=["sunshine"]) == f"no account for {MASK}"
+
+
 def test_a_known_credential_is_masked_under_escapes():
     assert clean('GET /a%40b%26c1 "x\\"y-z2"', ["a@b&c1", 'x"y-z2']) == f'GET /{MASK} "{MASK}"'
 
