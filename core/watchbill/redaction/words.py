@@ -22,7 +22,8 @@ class Label(IntEnum):
 
 CUES = re.findall(
     r"\S+",
-    "pass pw secret token cred key auth cook salt sess sid sig jwt otp pin cvv cvc card cc licen secure community",
+    "pass pw secret token cred key auth cook salt sess sid sig jwt otp pin cvv cvc card cc licen secure community"
+    " psk bearer assertion mnemonic",
 )
 """Each name that has a label holds one of these."""
 
@@ -54,13 +55,16 @@ _LABELS = [
             Label.TOKEN,
             r"(?:secret|token)(?: ?(?:key|id))?|credentials?|\bcreds|\bsalt|sess(?:ion)? ?id",
         ),
-        (Label.TOKEN, r"\bt?otp(?: code)?|secure string"),
+        (Label.TOKEN, r"\bt?otp(?: code)?|secure string|\bpsk|(?:client|saml) assertion"),
         (
             Label.TOKEN,
             r"(?:api|access|private|account|licen[sc]e|signing|encryption|master|session|app|client|auth|shared|"
             r"subscription|hmac|jwt|admin|unseal) ?key(?: id)?",
         ),
-        (Label.WEAK, r"keys?|auth|tokens|secrets|session|\bsid|\bsig|signature|\bjwt|licen[sc]e|\bcard"),
+        (
+            Label.WEAK,
+            r"keys?|auth|tokens|secrets|session|\bsid|\bsig|signature|\bjwt|licen[sc]e|\bcard|bearer|mnemonic",
+        ),
     )
 ]
 _POD_SUFFIX = re.compile(r"-[b-df-hj-np-tv-z2-9]{5}$")
