@@ -25,7 +25,9 @@ _CALM = re.compile(
 _STARTED = re.compile(r"started \w+ in \d|start completed|ready to accept|listening on|ready for connections")
 _RECOVERED = re.compile(rf"{_STARTED.pattern}|\b(?:re)?connected to|connection (?:re-?)?established")
 # What a service logs whether or not anyone uses it.
-_NO_WORK = re.compile(r"heart.?beat|keep.?alive|\b(?:starting|stopping|shutting down|reload\w*|warn(?:ing)?)\b")
+_NO_WORK = re.compile(
+    r"^\[earlier lines|heart.?beat|keep.?alive|\b(?:starting|stopping|shutting down|reload\w*|warn(?:ing)?)\b"
+)
 
 
 @dataclass

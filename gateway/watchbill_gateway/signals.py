@@ -15,7 +15,7 @@ from watchbill_diagnosis.health import Health, State, health
 from watchbill_diagnosis.pods import Container, config_maps_of
 from watchbill_diagnosis.view import ClusterView
 from watchbill_gateway import notices
-from watchbill_gateway.sources import alerts, gathering, prometheus
+from watchbill_gateway.sources import alerts, cluster, gathering, prometheus
 from watchbill_gateway.task import Task
 from watchbill_gateway.writes.reach import affected
 
@@ -96,7 +96,7 @@ async def read(task: Task, view: ClusterView, refs: list[Ref], since: datetime |
 
 
 def _may_hold_unknown_credentials(view: ClusterView, ref: Ref) -> bool:
-    """Only diagnose reads the ConfigMaps that a workload uses, so no other role could mask what is in them."""
+    """Only diagnose reads every ConfigMap, so no other role could mask all that is in them."""
     return ref in view.workloads and bool(config_maps_of(view.workloads[ref].template["spec"]))
 
 
@@ -129,6 +129,10 @@ def _alert(title: str, fires: bool | None) -> Health:
 async def _condition(task: Task, view: ClusterView, check: Check, since: datetime | None) -> Health:
     if check.name == checks.REQUESTS:
         return await _requests(task, view, check, since)
+    if check.probe is Probe.LOGS and _may_hold_unknown_credentials(view, check.subject):
+        # An error is known by its masked text, so it must be masked here as it was in the diagnosis.
+        config_maps = await cluster.config_maps(task, [view.workloads[check.subject]])
+        task.ledger.credentials.update(gathering.credentials(view, filter(None, config_maps.values())))
     await _read_logs(task, view, check, since)
     if check.probe is Probe.SAMPLE and check.name in needs.QUERIES:
         view.samples[check.name] = await gathering.samples(task.live, task, check.name) or []

@@ -9,6 +9,8 @@ import pytest
 from tests.unit.diagnosis.cluster import NAMESPACE, NOW, Cluster, crashing, env
 from watchbill.board.actions import Basis, Effect
 from watchbill.board.evidence import Ref
+from watchbill.board.findings import Hypothesis
+from watchbill.redaction import MASK
 from watchbill.resources.incident import Incident
 from watchbill_diagnosis.health import Health, State
 from watchbill_gateway import notices, signals
@@ -55,6 +57,26 @@ async def test_a_dying_containers_words_bring_no_credential_into_a_reading(given
     assert found.state is State.FAILING
     assert PASSWORD not in found.detail
     assert found.detail.endswith(last_words)
+
+
+async def test_an_error_that_holds_a_credential_from_a_config_map_does_not_read_as_gone(monkeypatch):
+    monkeypatch.setattr(notices, "read", AsyncMock(return_value=None))
+    cluster, line = Cluster(), "ERROR the store turned {} down"
+    cluster.app("web", envFrom=[{"configMapRef": {"name": "settings"}}])
+    settings = cluster.add("ConfigMap", "settings", data={"DB_PASSWORD": PASSWORD})
+    cluster.log("web", *[line.format(MASK)] * 5)
+    lead = cluster.best(symptom="web is down")
+    task = task_on(cluster)
+    task.board.hypotheses = [
+        Hypothesis(cause=lead.cause, target=WEB, confidence=0.7, summary="", evidence=[], check=lead.check)
+    ]
+    task.live.log = AsyncMock(return_value="\n".join([line.format(PASSWORD), "GET / 200", "GET / 200"]))
+    task.post = SimpleNamespace(kube=SimpleNamespace(find=AsyncMock(return_value=settings)))
+    view = await gathering.read(task.live, task, ["Deployment", "ReplicaSet", "Pod"])
+
+    found = (await signals.read(task, view, [lead.check.ref], NOW))[lead.check.ref]
+
+    assert (found.state, found.detail) == (State.FAILING, f"{WEB} still logs the error.")
 
 
 async def test_a_prometheus_that_hangs_in_the_last_seconds_does_not_cost_the_verdict(monkeypatch):

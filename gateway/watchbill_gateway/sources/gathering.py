@@ -55,7 +55,7 @@ async def read(reader: Reader, notebook: Notebook, kinds: Iterable[str], *, part
             view.objects["Event"] += map(event_summary, await reader.node_events())
     _disclose(notebook, failed)
     _trim_config_maps(view)
-    notebook.ledger.credentials.update(_credentials(view))
+    notebook.ledger.credentials.update(credentials(view, view.objects.get("ConfigMap", ())))
     _clean_messages(view, notebook)
     return view
 
@@ -190,7 +190,8 @@ def _pod_specs(view: ClusterView) -> list[Json]:
     return [*(obj["spec"]["template"]["spec"] for obj in owners), *(pod["spec"] for pod in bare)]
 
 
-def _credentials(view: ClusterView) -> set[str]:
+def credentials(view: ClusterView, config_maps: Iterable[Json]) -> set[str]:
+    """The values to mask wherever a log repeats them."""
     containers = [container for spec in _pod_specs(view) for container in containers_of(spec).values()]
     variables = (variable for container in containers for variable in container.get("env") or ())
     # Revisions repeat their variables, and looking at one is not cheap.
@@ -198,7 +199,7 @@ def _credentials(view: ClusterView) -> set[str]:
     holders = [
         *({"name": name, "value": value} for name, value in distinct),
         *map(json.loads, {json.dumps({key: container.get(key) for key in _COMMANDS}) for container in containers}),
-        *({"data": obj.get("data")} for obj in view.objects.get("ConfigMap", ())),
+        *({"data": obj.get("data")} for obj in config_maps),
     ]
     # A password such as `postgres` may also be a name here. Masking that would garble the report, and hide nothing.
     named = (obj["metadata"]["name"] for obj in nameable(view))
