@@ -75,7 +75,8 @@ def subject_of(board: Board, view: ClusterView, ref: Ref) -> Ref:
 
 def _checks(board: Board, view: ClusterView, refs: list[Ref]) -> list[Check]:
     every = conditions(board, (Basis(cause=h.cause, target=h.target) for h in board.hypotheses))
-    every += [checks.requests_of(ref) for ref in view.workloads if any(each.name.endswith(ref.name) for each in refs)]
+    names = {ref.name.rpartition("/")[2] for ref in refs if is_requests(ref)}
+    every += [checks.requests_of(ref) for ref in view.workloads if ref.name in names]
     return list({check.ref: check for check in every if check.ref in refs}.values())
 
 

@@ -34,8 +34,10 @@ class Backend:
         self.open = self.likely | {port["containerPort"] for port in self.declared}
         self.targets = [ports.number(ports.target_of(entry), self.declared) for entry in entries]
         left_out = (self.own or self.proven) - set(self.targets)
-        left_out -= {port["containerPort"] for port in self.declared if _MANAGEMENT.search(port.get("name", ""))}
-        self.spare = sorted(left_out, key=lambda port: (port not in self.likely, port))
+        management = {port["containerPort"] for port in self.declared if _MANAGEMENT.search(port.get("name", ""))}
+        self.unexplained = (self.own | self.announced) - management - set(self.targets)
+        """Ports that no entry of the Service leads to, and that may take its traffic."""
+        self.spare = sorted(left_out - management, key=lambda port: (port not in self.likely, port))
 
 
 class Mismatch(NamedTuple):
@@ -74,7 +76,7 @@ def rule(case: Case) -> Iterator[Finding]:
                 finding.witness = backend.running[0] if backend.running else None
                 if found.mend and found.confidence >= 0.7:
                     finding.remedies = [change("SetServicePort", finding.target, port=entry["port"], **found.mend)]
-                if found.mend:
+                if not found.clients:
                     _qualify(case, finding, service, entry, backend, workloads[0])
                 is_missed = name in case.complaints_about or any(case.anomalies.of(w.ref) for w in workloads)
                 if finding.reports is not Reports.NONE or case.claims_harm or is_missed:
@@ -83,8 +85,9 @@ def rule(case: Case) -> Iterator[Finding]:
 
 def _qualify(case: Case, finding: Finding, service: Json, entry: Json, backend: Backend, workload: Workload) -> None:
     """A program may serve any port without declaring it, so declarations prove neither the fault nor its fix."""
-    # The log names one port, and nothing else is declared or probed.
-    is_plain = len(backend.announced) == 1 and backend.announced == backend.own | backend.proven
+    # The log names one port, nothing else is declared or probed, and the Service's port has its name.
+    namesakes = {port["containerPort"] for port in backend.declared if port.get("name", "?") == entry.get("name")}
+    is_plain = len(namesakes) == 1 and namesakes == backend.announced == backend.own | backend.proven
     is_changed = just_edited(service, "ports", case.view.now) or before(case, workload, in_containers("ports"))
     is_stated = ports.number(ports.target_of(entry), backend.declared) is None
     if not (is_stated or is_changed or (is_plain and not has_history(service))):
@@ -124,7 +127,9 @@ def _target(backend: Backend, entry: Json) -> Mismatch | None:
         # The declaration may be what is wrong, and a port such as that for metrics may simply have none.
         confidence = 0.65 if dead else 0.35
     why = f"leads to port {target}, " + (f"but its pods listen on {right}" if right else "which no pod declares")
-    mend = {"targetPort": right, "protocol": entry.get("protocol", "TCP")} if right else {}
+    # Of several ports that its pods serve, only the Service's own number tells which was meant.
+    is_known = right and (right == entry["port"] or not backend.unexplained - {right})
+    mend = {"targetPort": right, "protocol": entry.get("protocol", "TCP")} if is_known else {}
     return Mismatch("ServicePortMismatch", confidence, why, mend)
 
 

@@ -12,7 +12,7 @@ from watchbill.board.evidence import Ref
 from watchbill.board.findings import CONCLUSIVE
 from watchbill.errors import SourceError
 from watchbill.handoff import Intent
-from watchbill.model import Json, duration, now
+from watchbill.model import Json, duration, now, shorten
 from watchbill_diagnosis import restarts
 from watchbill_diagnosis.alert_watch import AlertWatch
 from watchbill_diagnosis.health import Health, State
@@ -58,33 +58,43 @@ async def check_recovery(task: Task, _: NoArguments) -> Json:
         since = lagging.calm_since or now()
         await asyncio.sleep(pause)
 
-    effect, reason = outcome
-    outside: list[str] = []
-    if view and effect is Effect.EFFECTIVE and (doubts := await _restart_doubts(task, view, action)):
-        effect = Effect.INCONCLUSIVE
-        reason = (
-            f"It works now, but may fail at the next restart. {' '.join(doubts)} Check that before any pod restarts."
-        )
-    elif view and effect is not Effect.EFFECTIVE and (outside := await _outside(task, view, action, latest)):
-        undo = f" To undo the change yourself: {action.undo.command}" if action.undo else ""
-        effect = Effect.INCONCLUSIVE
-        reason = (
-            f"{' '.join(outside)} That came after the write and may be the cause, so nothing was undone.{undo} {reason}"
-        )
+    watched = [Signal(before=before.get(ref), after=found.reading()) for ref, found in latest.items()]
+    verdict = Verdict(effect=outcome[0], reason=outcome[1], signals=watched)
+    verdict.awaits_alerts = (verdict.effect is Effect.INCONCLUSIVE and lagging.awaits_alerts) or None
+    if view and verdict.effect is Effect.EFFECTIVE:
+        await _qualify_success(task, view, action, verdict)
+    elif view:
+        await _qualify_failure(task, view, action, verdict, latest)
+    task.analysis = verdict
     # Only for the evidence, so a Prometheus that hangs must not cost the verdict.
     with suppress(TimeoutError):
         async with asyncio.timeout(task.seconds_left - _MARGIN + 1):
             await prometheus.condition(task)
-    if view and effect is Effect.EFFECTIVE and action.write:
-        helped = outside_changes.edited(view, list(causes), action.write.versions)
-        reason = " ".join([reason, *(f"{each} That may be what fixed it." for each in helped)])
-    others = [h for h in task.board.hypotheses if h.confidence >= CONCLUSIVE and h.target not in latest]
-    if effect is Effect.EFFECTIVE and others:
-        reason += f" Also diagnosed, and not touched: {', '.join(f'{h.cause} on {h.target}' for h in others)}."
-    watched = [Signal(before=before.get(ref), after=found.reading()) for ref, found in latest.items()]
-    verdict = task.analysis = Verdict(effect=effect, reason=reason, signals=watched, outside_changes=outside)
-    verdict.awaits_alerts = (outcome[0] is Effect.INCONCLUSIVE and lagging.awaits_alerts) or None
     return briefing(task, _facts(action.summary, verdict), VerdictAnswer(doubt=None), conclusive=True)
+
+
+async def _qualify_success(task: Task, view: ClusterView, action: Action, verdict: Verdict) -> None:
+    if doubts := await _restart_doubts(task, view, action):
+        verdict.effect = Effect.INCONCLUSIVE
+        verdict.reason = f"It works now, but may fail at the next restart. {' '.join(doubts)}"
+        return
+    causes, watched = [each.target for each in action.findings], {each.after.target for each in verdict.signals}
+    for change in outside_changes.edited(view, causes, action.write.versions if action.write else {}):
+        verdict.reason += f" {change} That may be what fixed it."
+    if others := [h for h in task.board.hypotheses if h.confidence >= CONCLUSIVE and h.target not in watched]:
+        verdict.reason += f" Also diagnosed, and not touched: {', '.join(f'{h.cause} on {h.target}' for h in others)}."
+
+
+async def _qualify_failure(
+    task: Task, view: ClusterView, action: Action, verdict: Verdict, latest: dict[Ref, Health]
+) -> None:
+    failing = (ref for ref, found in latest.items() if found.state not in {State.HEALTHY, State.IDLE})
+    subjects = [signals.subject_of(task.board, view, ref) for ref in failing]
+    if changes := await outside_changes.behind(task, view, action, subjects):
+        why = f"{' '.join(changes)} That came after the write and may be the cause, so nothing was undone."
+        undo = f" To undo the change yourself: {action.undo.command}" if action.undo else ""
+        verdict.effect, verdict.outside_changes = Effect.INCONCLUSIVE, changes
+        verdict.reason = f"{why} {shorten(verdict.reason, 800)}{undo}"
 
 
 async def _restart_doubts(task: Task, view: ClusterView, action: Action) -> list[str]:
@@ -99,12 +109,6 @@ async def _restart_doubts(task: Task, view: ClusterView, action: Action) -> list
         replaced = (r for r in workload.revisions if undo and r.hash == undo.parameters.get("template"))
         found += restarts.doubts(workload, config_maps, next(replaced, None))
     return found
-
-
-async def _outside(task: Task, view: ClusterView, action: Action, latest: dict[Ref, Health]) -> list[str]:
-    failing = [ref for ref, found in latest.items() if found.state not in {State.HEALTHY, State.IDLE}]
-    subjects = [signals.subject_of(task.board, view, ref) for ref in failing]
-    return await outside_changes.behind(task, view, action, subjects)
 
 
 def _facts(change: str, verdict: Verdict) -> Json:

@@ -56,6 +56,12 @@ def test_a_port_is_corrected_once_it_was_edited_or_a_caller_is_refused():
         assert cluster.best().check.name == "Requests"
 
 
+def test_no_port_is_guessed_among_several():
+    cannot_reach(cluster := serving_undeclared(edited=60), "web")
+    cluster.log("web", "Listening on :9090", "Listening on :8000")
+    assert (cluster.best().cause, offered(cluster)) == ("ServicePortMismatch", {})
+
+
 def test_traffic_is_never_sent_to_a_management_port():
     cannot_reach(cluster := serving_undeclared(edited=60, name="management"), "web")
     assert offered(cluster, "web is down", "web") == {}
