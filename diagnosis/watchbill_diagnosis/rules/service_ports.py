@@ -8,10 +8,14 @@ from typing import NamedTuple
 from watchbill.board.evidence import Ref
 from watchbill.model import Json
 from watchbill_diagnosis import ports
-from watchbill_diagnosis.faults import flaw, kubectl
-from watchbill_diagnosis.finding import Case, Citation, Finding, change
+from watchbill_diagnosis.changes import has_history, just_edited
+from watchbill_diagnosis.checks import requests_of
+from watchbill_diagnosis.faults import before, flaw, in_containers, kubectl
+from watchbill_diagnosis.finding import Case, Citation, Finding, Reports, change
 from watchbill_diagnosis.pods import Container, containers_of, is_ready
 from watchbill_diagnosis.view import Workload
+
+_MANAGEMENT = re.compile(r"admin|manage|mgmt|metric|prom|monitor|health|probe|status|actuator|debug|pprof|jmx")
 
 
 class Backend:
@@ -23,14 +27,17 @@ class Backend:
         self.running = [container for container in Container.of(pod) if not container.is_init] if pod else []
         self.declared = [port for workload in workloads for port in ports.offered_by(workload)]
         self.own = {port["containerPort"] for port in ports.declared(templates)}
-        self.proven = ports.probed(templates) if pod else set()
+        self.announced = {port for c in self.running for port in ports.announced(workloads[0].view, c)}
+        self.proven = (ports.probed(templates) if pod else set()) | self.announced
         """Ports that are seen to take TCP connections."""
-        self.proven |= {port for c in self.running for port in ports.announced(workloads[0].view, c)}
         self.likely = self.proven | ports.configured(templates)
         self.open = self.likely | {port["containerPort"] for port in self.declared}
         self.targets = [ports.number(ports.target_of(entry), self.declared) for entry in entries]
         left_out = (self.own or self.proven) - set(self.targets)
-        self.spare = sorted(left_out, key=lambda port: (port not in self.likely, port))
+        management = {port["containerPort"] for port in self.declared if _MANAGEMENT.search(port.get("name", ""))}
+        self.unexplained = (self.own | self.announced) - management - set(self.targets)
+        """Ports that no entry of the Service leads to, and that may take its traffic."""
+        self.spare = sorted(left_out - management, key=lambda port: (port not in self.likely, port))
 
 
 class Mismatch(NamedTuple):
@@ -66,10 +73,29 @@ def rule(case: Case) -> Iterator[Finding]:
                 citation = Citation(workloads[0].obj, workloads[0].describe())
                 finding = flaw(service, found.cause, found.confidence, summary, advice, citation)
                 finding.victims = list(found.clients)
-                finding.witness = backend.running[0] if backend.running and found.confidence < 0.9 else None
+                finding.witness = backend.running[0] if backend.running else None
                 if found.mend and found.confidence >= 0.7:
                     finding.remedies = [change("SetServicePort", finding.target, port=entry["port"], **found.mend)]
-                yield finding
+                if not found.clients:
+                    _qualify(case, finding, service, entry, backend, workloads[0])
+                is_missed = name in case.complaints_about or any(case.anomalies.of(w.ref) for w in workloads)
+                if finding.reports is not Reports.NONE or case.claims_harm or is_missed:
+                    yield finding
+
+
+def _qualify(case: Case, finding: Finding, service: Json, entry: Json, backend: Backend, workload: Workload) -> None:
+    """A program may serve any port without declaring it, so declarations prove neither the fault nor its fix."""
+    # The log names one port, nothing else is declared or probed, and the Service's port has its name.
+    namesakes = {port["containerPort"] for port in backend.declared if port.get("name", "?") == entry.get("name")}
+    is_plain = len(namesakes) == 1 and namesakes == backend.announced == backend.own | backend.proven
+    is_changed = just_edited(service, "ports", case.view.now) or before(case, workload, in_containers("ports"))
+    is_stated = ports.number(ports.target_of(entry), backend.declared) is None
+    if not (is_stated or is_changed or (is_plain and not has_history(service))):
+        finding.reports = Reports.NONE
+        finding.summary += " They may serve it all the same, without declaring it."
+        finding.advice = f"Send the Service a request before you change it. {finding.advice}"
+    if not is_plain:
+        finding.check = requests_of(workload.ref)
 
 
 def _protocol(backend: Backend, entry: Json) -> Mismatch | None:
@@ -101,7 +127,9 @@ def _target(backend: Backend, entry: Json) -> Mismatch | None:
         # The declaration may be what is wrong, and a port such as that for metrics may simply have none.
         confidence = 0.65 if dead else 0.35
     why = f"leads to port {target}, " + (f"but its pods listen on {right}" if right else "which no pod declares")
-    mend = {"targetPort": right, "protocol": entry.get("protocol", "TCP")} if right else {}
+    # Of several ports that its pods serve, only the Service's own number tells which was meant.
+    is_known = right and (right == entry["port"] or not backend.unexplained - {right})
+    mend = {"targetPort": right, "protocol": entry.get("protocol", "TCP")} if is_known else {}
     return Mismatch("ServicePortMismatch", confidence, why, mend)
 
 
