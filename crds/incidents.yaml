@@ -552,6 +552,7 @@ spec:
                                 - Logs
                                 - Sample
                                 - Alert
+                                - Uptime
                                 - None
                                 type: string
                                 description: What is read. None means that nothing can show the fault to be gone, so no verdict
@@ -576,8 +577,8 @@ spec:
                                 - name
                                 type: object
                               name:
-                                description: The kind of error in the logs, the metric, or the alert. `Requests` reads the
-                                  status codes in the logs.
+                                description: The kind of error in the logs, the metric, the alert, or the uptime needed. `Requests`
+                                  reads the status codes in the logs.
                                 maxLength: 300
                                 type: string
                               container:
@@ -662,6 +663,7 @@ spec:
                           - Logs
                           - Sample
                           - Alert
+                          - Uptime
                           - None
                           type: string
                           description: What is read. None means that nothing can show the fault to be gone, so no verdict
@@ -686,8 +688,8 @@ spec:
                           - name
                           type: object
                         name:
-                          description: The kind of error in the logs, the metric, or the alert. `Requests` reads the status
-                            codes in the logs.
+                          description: The kind of error in the logs, the metric, the alert, or the uptime needed. `Requests`
+                            reads the status codes in the logs.
                           maxLength: 300
                           type: string
                         container:

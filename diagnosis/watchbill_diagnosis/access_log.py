@@ -14,6 +14,7 @@ _AUTOMATIC = re.compile(
     r"/favicon\.ico|/robots\.txt|/actuator/"
 )
 _MAX_LINE = 1500
+_LATEST = 10
 
 
 def status_in(line: str) -> int | None:
@@ -24,6 +25,10 @@ def status_in(line: str) -> int | None:
 def is_failure(status: int) -> bool:
     """A 404 is what a request gets from the wrong program."""
     return status >= 500 or status == 404
+
+
+def latest_statuses(lines: Iterable[str], probed: Iterable[str] = ()) -> list[int]:
+    return list(filter(None, map(status_in, users_lines(lines, probed))))[-_LATEST:]
 
 
 def stopped_passing(lines: list[str], position: int) -> bool:

@@ -1,10 +1,12 @@
 """What changed just before the symptom: between a workload's revisions, and in its ConfigMaps and Services."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from watchbill.board.evidence import Ref
 from watchbill.model import Json
-from watchbill_diagnosis.pods import condition, containers_of, created
+from watchbill_diagnosis.pods import condition, config_maps_of, containers_of, created
 from watchbill_diagnosis.settings import Setting
 from watchbill_diagnosis.view import Revision, Workload
 
@@ -80,6 +82,15 @@ def edited_at(obj: Json, field: str = "data", *, unless_by: str | None = None) -
         if entry.get("time") and _manages(entry, field) and (not unless_by or entry.get("manager") != unless_by)
     ]
     return latest if (latest := max(times, default=None)) and latest > created(obj) else None
+
+
+def just_edited_config_maps(workload: Workload) -> Iterator[tuple[Json, str]]:
+    """Each of its ConfigMaps that was edited within the hour, and a sentence that says so."""
+    view = workload.view
+    for name in config_maps_of(workload.template["spec"]):
+        config_map = view.find(Ref(kind="ConfigMap", name=name))
+        if config_map and (time := edited_at(config_map)) and view.now - time < JUST_CHANGED:
+            yield config_map, f"ConfigMap {name} was edited {(view.now - time).total_seconds():.0f} s ago."
 
 
 def just_edited(service: Json, field: str, now: datetime) -> bool:

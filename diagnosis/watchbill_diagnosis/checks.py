@@ -1,8 +1,10 @@
 """Reads checks: the way to tell that a fault is gone when its pods were ready all along."""
 
+from datetime import timedelta
+
 from watchbill.board.check import Check, Probe
 from watchbill.board.evidence import Ref
-from watchbill_diagnosis.access_log import is_failure, status_in, users_lines
+from watchbill_diagnosis.access_log import is_failure, latest_statuses
 from watchbill_diagnosis.anomalies import Anomalies, sign_of
 from watchbill_diagnosis.complaints import errors_in, name_of
 from watchbill_diagnosis.dependencies import Dependencies
@@ -15,7 +17,6 @@ from watchbill_diagnosis.user_rules import LINE, line_matching
 from watchbill_diagnosis.view import ClusterView
 
 REQUESTS = "Requests"
-_LATEST_REQUESTS = 10
 # Fewer answers of 404 than this are a mistyped address.
 _LEAST_NOT_FOUND = 3
 
@@ -36,7 +37,12 @@ def read(view: ClusterView, check: Check) -> Health:
     That is `logs_to_check`, the samples of `needs.QUERIES[check.name]`, or the alerts. After a write, the logs must
     hold only the lines since the hold began. The reading belongs among what a `Watch` wants.
     """
-    readers = {Probe.LOGS: _requests if check.name == REQUESTS else _logs, Probe.SAMPLE: _sample, Probe.ALERT: _alert}
+    readers = {
+        Probe.LOGS: _requests if check.name == REQUESTS else _logs,
+        Probe.SAMPLE: _sample,
+        Probe.ALERT: _alert,
+        Probe.UPTIME: _uptime,
+    }
     if check.probe not in readers:
         return Health(check.ref, State.UNKNOWN, "Nothing that can be read shows whether the fault is gone.")
     return Health(check.ref, *readers[check.probe](view, check))
@@ -68,8 +74,7 @@ def _requests(view: ClusterView, check: Check) -> tuple[State, str]:
         return State.UNKNOWN, f"No log of {check.subject} could be read."
     passed = 0
     for container in read:
-        lines = users_lines(view.logs[_key(container)].splitlines(), _probed_paths(container))
-        latest = list(filter(None, map(status_in, lines)))[-_LATEST_REQUESTS:]
+        latest = latest_statuses(view.logs[_key(container)].splitlines(), _probed_paths(container))
         errors, failures = sum(status >= 500 for status in latest), sum(map(is_failure, latest))
         if (errors and 2 * errors >= len(latest)) or failures == len(latest) >= _LEAST_NOT_FOUND:
             codes = ", ".join(map(str, sorted(set(filter(is_failure, latest)))))
@@ -79,6 +84,16 @@ def _requests(view: ClusterView, check: Check) -> tuple[State, str]:
     if passed:
         return State.HEALTHY, f"Requests to {check.subject} pass."
     return State.IDLE, f"The log of {check.subject} shows no request that passed. It may get no traffic."
+
+
+def _uptime(view: ClusterView, check: Check) -> tuple[State, str]:
+    workload, needed = view.workloads.get(check.subject), int(check.name.removesuffix(" s"))
+    pods = workload.current_pods if workload else []
+    times = (c.ran_for(view.now) for pod in pods for c in Container.of(pod) if c.name == check.container)
+    ran = max(times, default=timedelta()).total_seconds()
+    if ran >= needed:
+        return State.HEALTHY, f"It has run for {ran:.0f} s, longer than a leak would have let it."
+    return State.IDLE, f"It has run for {ran:.0f} s. If it leaks memory, it would be killed again after {needed} s."
 
 
 def _key(container: Container) -> LogKey:

@@ -7,6 +7,7 @@ from watchbill.board.evidence import Ref
 from watchbill.board.findings import CONCLUSIVE, Author
 from watchbill_diagnosis.anomalies import Sign
 from watchbill_diagnosis.attribution import foremost
+from watchbill_diagnosis.changes import just_edited_config_maps
 from watchbill_diagnosis.engines import engine_named, engine_of
 from watchbill_diagnosis.finding import Case, Finding
 from watchbill_diagnosis.health import State, health
@@ -87,6 +88,9 @@ def _limit_remedies(case: Case, finding: Finding) -> None:
             finding.remedies.remove(remedy)
             if owner not in finding.advice:
                 finding.advice = f"{remedy.target} belongs to {owner}, so make any change there. {finding.advice}"
+        elif remedy.type == "RollBack" and (workload := case.view.workloads.get(remedy.target)):
+            for _, fact in just_edited_config_maps(workload):
+                finding.summary += f" {fact} A rollback does not restore it."
 
 
 def _strength(finding: Finding) -> tuple[bool, float, bool]:

@@ -10,6 +10,7 @@ from watchbill.board.check import Probe
 from watchbill.board.evidence import Ref
 from watchbill.board.findings import MAX_IMPACT, Category, Impact
 from watchbill.ignored_alerts import is_ignored
+from watchbill_diagnosis.access_log import is_failure, latest_statuses
 from watchbill_diagnosis.anomalies import Sign
 from watchbill_diagnosis.changes import JUST_CHANGED
 from watchbill_diagnosis.complaints import Complaint
@@ -37,9 +38,14 @@ def impact_of(case: Case, finding: Finding) -> list[Impact]:
     return list(distinct.values())[:MAX_IMPACT]
 
 
-def logged(complaint: Complaint) -> Impact:
-    summary = f"{complaint.workload.ref} logs errors{f' about {complaint.host}' if complaint.host else ''}."
-    return Impact(summary=summary, check=complaint.check(), needs_person=not complaint.is_persistent)
+def logged(case: Case, complaint: Complaint) -> Iterator[Impact]:
+    """An error beside requests that all pass may be about something optional, such as a cache or an exporter."""
+    latest = [] if complaint.is_fatal else latest_statuses(case.view.logs[complaint.key].splitlines())
+    is_serving = bool(latest) and not any(map(is_failure, latest))
+    if case.claims_harm or not is_serving:
+        summary = f"{complaint.workload.ref} logs errors{f' about {complaint.host}' if complaint.host else ''}"
+        summary += ", though its requests pass." if is_serving else "."
+        yield Impact(summary=summary, check=complaint.check(), needs_person=is_serving or not complaint.is_persistent)
 
 
 def _pods(case: Case, finding: Finding) -> Iterator[Impact]:
@@ -60,15 +66,17 @@ def _has_lost_pods(workload: Workload) -> bool:
 
 
 def _errors(case: Case, finding: Finding) -> Iterator[Impact]:
-    check = finding.check
-    if check and check.probe is Probe.LOGS and check.subject in case.complaints:
-        yield from (logged(each) for each in case.complaints[check.subject] if each.name == check.name)
+    check, errors = finding.check, list[Complaint]()
+    if check and check.probe is Probe.LOGS:
+        errors += (each for each in case.complaints.get(check.subject, ()) if each.name == check.name)
     # The callers of a Service, or of a workload that does not run, are the only ones who can tell.
     workload = case.view.workloads.get(finding.target)
     if finding.target.kind == "Service" or (workload and not workload.desired):
         names = case.dependencies.fronts[finding.target] if workload else {finding.target.name}
         about = (each for name in sorted(names) for each in case.complaints_about.get(name, ()))
-        yield from (logged(c) for c in about if c.trouble in DIALLING and (c.is_persistent or case.claims_harm))
+        errors += (each for each in about if each.trouble in DIALLING and (each.is_persistent or case.claims_harm))
+    for complaint in sorted(errors, key=lambda each: not each.is_persistent)[: 2 * MAX_IMPACT]:
+        yield from logged(case, complaint)
 
 
 def _telemetry(case: Case, finding: Finding) -> Iterator[Impact]:

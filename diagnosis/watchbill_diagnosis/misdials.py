@@ -38,9 +38,12 @@ def misdials(case: Case, workload: Workload) -> Iterator[Misdial]:
     if "Service" not in case.view.objects:
         return
     for address in case.dependencies.addresses[workload.ref]:
-        is_noise = TELEMETRY.search(f"{address.setting.name} {address}".lower())
-        if address.certain and not is_noise and (found := _judge(case, workload, address)):
+        if address.certain and not is_telemetry(address) and (found := _judge(case, workload, address)):
             yield found
+
+
+def is_telemetry(address: Address) -> bool:
+    return bool(TELEMETRY.search(f"{address.setting.name} {address}".lower()))
 
 
 def moved_database(case: Case, workload: Workload) -> tuple[Revision, str] | None:

@@ -1,7 +1,7 @@
 """Whether a workload's running pods show that new ones would work too."""
 
 from collections.abc import Iterator, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from watchbill.model import Json
 from watchbill_diagnosis.changes import changed_checksums, edited_at, has_checksum
@@ -15,8 +15,7 @@ _LATELY = timedelta(days=1)
 def doubts(workload: Workload, config_maps: Mapping[str, Json | None], replaced: Revision | None) -> Iterator[str]:
     """Why a restart might fail. `config_maps` has None for one that is missing. `replaced` was rolled back from."""
     now, ref = workload.view.now, workload.ref
-    running = (c for pod in workload.current_pods for c in Container.of(pod) if c.ready and not c.is_init)
-    if (started := max((now - container.ran_for(now) for container in running), default=None)) is None:
+    if (started := _last_start(workload)) is None:
         return
     checksums = changed_checksums(replaced.template, workload.template) if replaced else []
     if replaced and checksums and started < created(replaced.obj):
@@ -32,3 +31,15 @@ def doubts(workload: Workload, config_maps: Mapping[str, Json | None], replaced:
             yield f"{ref} needs ConfigMap {name}, which does not exist."
         elif config_map and (time := edited_at(config_map, unless_by=harmless)) and time > max(started, now - _LATELY):
             yield f"The pods of {ref} started before ConfigMap {name} was edited."
+
+
+def untried_secrets(workload: Workload, since: datetime) -> list[str]:
+    """The Secrets that it needs, if no container has started since then. Watchbill cannot see whether they exist."""
+    names = (name for kind, name, _ in required_references(workload.template["spec"]) if kind == "Secret")
+    return sorted(set(names)) if (_last_start(workload) or since) < since else []
+
+
+def _last_start(workload: Workload) -> datetime | None:
+    now = workload.view.now
+    running = (c for pod in workload.current_pods for c in Container.of(pod) if c.ready and not c.is_init)
+    return max((now - container.ran_for(now) for container in running), default=None)

@@ -100,7 +100,7 @@ _SOURCE_FILE = re.compile(r"\.(java|go|py|js|ts|cs|rb|kt|scala|cc|c|rs|php)$|^(l
 
 TELEMETRY = re.compile(
     r"otel|otlp|opentelemetry|jaeger|zipkin|skywalking|statsd|sentry|datadog|tracing|profiler|metadata\.google|"
-    r":(4317|4318|9411|14268|14250|6831|8125|8126|11800)\b"
+    r"export\w* (traces|spans|metrics)|dropping (\d+ )?spans|:(4317|4318|9411|14268|14250|6831|8125|8126|11800)\b"
 )
 """Exporters that cannot reach their collector complain loudly, and harm no request."""
 

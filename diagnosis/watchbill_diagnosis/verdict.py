@@ -68,6 +68,8 @@ class Watch:
             return Effect.INCONCLUSIVE, f"Time ran out before it could be shown to be healthy. {_say(unwell + idle)}"
         if idle:
             advice = "Try the service yourself. For one that logs only errors, set spec.verify.query."
+            if not any(found.target.name.startswith(f"{Probe.LOGS} ") for found in idle):
+                advice = "Watch it yourself."
             return Effect.INCONCLUSIVE, f"Nothing shows that it works. {_say(idle)} {advice}"
         return Effect.INCONCLUSIVE, f"It is healthy now, but time ran out before the hold was over. {_say(required)}"
 

@@ -27,7 +27,11 @@ async def behind(task: Task, view: ClusterView, action: Action, failing: list[Re
     if not (write := action.write) or view.node:
         return []
     refs = _depended_on(view, failing)
-    found = list(edited(view, refs, write.versions))
+    # A change can cut the very link by which its object was depended on, so every Service and every deletion counts.
+    names = (key.split("/") for key in write.versions)
+    recorded = (Ref(kind=kind, namespace=view.namespace, name=name) for kind, name in names)
+    unlinked = [ref for ref in recorded if ref.kind == "Service" or not view.find(ref)]
+    found = list(edited(view, [*refs, *unlinked], write.versions)) if failing else []
     workloads = [view.workloads[ref] for ref in refs if ref in view.workloads]
     for name, config_map in (await cluster.config_maps(task, workloads)).items():
         time = edited_at(config_map, unless_by=MANAGER) if config_map else None

@@ -218,6 +218,11 @@ def another_team_breaks_a_caller_during_verification(stage, _):
     is_not_undone(stage, change, "changed Deployment $namespace/$peer")
 
 
+@scene([CRASH], scene=[*service("$peer"), *service(BACKEND_URL="http://$peer")], shows=RESTARTED)
+def a_dependency_is_switched_away_during_verification(stage, _):
+    is_not_undone(stage, put("/spec/selector/app", "next", "service/$peer"), "changed Service $namespace/$peer")
+
+
 def play(stage, check):
     with stage.played():
         before, hold = written(stage), "40s" if "during_verification" in check.__name__ else "5s"

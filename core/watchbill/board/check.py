@@ -14,6 +14,7 @@ class Probe(StrEnum):
     LOGS = "Logs"
     SAMPLE = "Sample"
     ALERT = "Alert"
+    UPTIME = "Uptime"
     NONE = "None"
 
 
@@ -25,7 +26,8 @@ class Check(Model):
     subject: Ref
     """The workload whose logs are read, or the object that the sample or alert is about."""
     name: Line = ""
-    """The kind of error in the logs, the metric, or the alert. `Requests` reads the status codes in the logs."""
+    """The kind of error in the logs, the metric, the alert, or the uptime needed.
+    `Requests` reads the status codes in the logs."""
     container: Line | None = None
     """The container that logged the error. Only its own log can show that it works again."""
     background: list[Token] | None = Field(default=None, max_length=MAX_BACKGROUND)

@@ -10,7 +10,7 @@ from watchbill_diagnosis.changes import edited_at
 from watchbill_diagnosis.engines import REDIS, engine_of, speaks_of_database
 from watchbill_diagnosis.finding import Case, Citation, Finding, change, check_of, cite_workload, quote, roll_back
 from watchbill_diagnosis.gateways import is_gateway
-from watchbill_diagnosis.misdials import Misdial, misdials, moved_database
+from watchbill_diagnosis.misdials import Misdial, is_telemetry, misdials, moved_database
 from watchbill_diagnosis.signatures import Trouble
 from watchbill_diagnosis.view import Workload
 
@@ -124,6 +124,8 @@ def _only_in_logs(case: Case, configured: set[tuple[str | None, int | None]]) ->
         service = links.services.get(name)
         for complaint in (c for c in complaints if c.is_persistent and not c.is_relayed):
             workload, port, cause = complaint.workload, complaint.port, "DependencyAddressWrong"
+            if any(a.host == complaint.host and is_telemetry(a) for a in links.addresses[workload.ref]):
+                continue
             if service and complaint.trouble is Trouble.UNREACHABLE and (name, port) not in configured:
                 ports = links.ports(service)
                 if not port or not ports or port in ports or links.behind[name] & case.unwell:

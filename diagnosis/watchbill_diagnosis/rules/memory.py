@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 
+from watchbill.board.check import Check, Probe
 from watchbill.model import Json
 from watchbill_diagnosis.faults import fault, latest, logged, quote, runners
 from watchbill_diagnosis.finding import Case, Citation, Finding, change, containers, roll_back
@@ -91,9 +92,20 @@ def _finding(case: Case, workload: Workload, container: Container) -> Finding | 
         finding.remedies = [roll_back(workload, earlier)]
     else:
         raised, request = f"{max(2 * int(amount(limit)) // MIB, _LEAST_RAISED_MIB)}Mi", None
+        _suspect_leak(case, workload, container, finding, float(amount(raised) / amount(limit)))
     if raised and workload.ref.kind in WORKLOADS:
         resize = change(
             "SetResources", workload.ref, container=container.name, memoryLimit=raised, memoryRequest=request
         )
         finding.remedies.insert(0, resize)
     return finding
+
+
+def _suspect_leak(case: Case, workload: Workload, container: Container, finding: Finding, factor: float) -> None:
+    """More memory only delays a leak, so the container has to outlive that before the fault counts as fixed."""
+    if container.lifetime:
+        seconds = f"{container.lifetime.total_seconds() * factor:.0f} s"
+        finding.check = Check(probe=Probe.UPTIME, subject=workload.ref, name=seconds, container=container.name)
+    if earlier := case.earlier(workload, lambda _: True):
+        finding.summary += f" That began after a rollout, so revision {earlier.number} may need less."
+        finding.remedies = [roll_back(workload, earlier)]

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from watchbill.board.evidence import Ref
-from watchbill_diagnosis.changes import JUST_CHANGED, changed_checksums, differences, edited_at, just_rolled_out
+from watchbill_diagnosis.changes import changed_checksums, differences, just_edited_config_maps, just_rolled_out
 from watchbill_diagnosis.finding import Case, Citation, Finding, cite, containers, roll_back
 from watchbill_diagnosis.health import RECENT, State, health
-from watchbill_diagnosis.pods import START_FAILURES, Container, condition, config_maps_of, is_ready
+from watchbill_diagnosis.pods import START_FAILURES, Container, condition, is_ready
 from watchbill_diagnosis.rollback import serves
 from watchbill_diagnosis.templates import templates_of
 from watchbill_diagnosis.view import Revision, Workload
@@ -73,13 +72,9 @@ def _confidence(case: Case, workload: Workload, earlier: Revision) -> float:
 
 
 def _reconfigured(case: Case, workload: Workload, failing: Container) -> Iterator[Finding]:
-    now, previous = case.view.now, next((r for r in workload.revisions if r is not workload.current), None)
-    facts, citations = [], cite(workload, failing)
-    for name in config_maps_of(workload.template["spec"]):
-        config_map = case.view.find(Ref(kind="ConfigMap", name=name))
-        if config_map and (time := edited_at(config_map)) and now - time < JUST_CHANGED:
-            facts.append(f"ConfigMap {name} was edited {(now - time).total_seconds():.0f} s ago.")
-            citations.append(Citation(config_map, facts[-1]))
+    previous = next((revision for revision in workload.revisions if revision is not workload.current), None)
+    edits = [Citation(*edit) for edit in just_edited_config_maps(workload)]
+    facts = [edit.excerpt for edit in edits]
     # Pods that failed as soon as they were replaced for nothing but their configuration leave little doubt.
     is_sure = False
     if previous and just_rolled_out(workload) and not differences(previous, workload):
@@ -93,7 +88,7 @@ def _reconfigured(case: Case, workload: Workload, failing: Container) -> Iterato
             0.8 if is_sure else 0.62,
             f"{workload.ref} fails, and its configuration has changed. {' '.join(facts)} {failing.describe()}"
             + _last_words(case, failing),
-            citations,
+            [*cite(workload, failing), *edits],
             "A ConfigMap or Secret keeps no history. Restore it from its source, as `helm rollback` does. "
             "Until then, do not restart the pods that still serve.",
             witness=failing,

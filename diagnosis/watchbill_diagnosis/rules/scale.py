@@ -38,7 +38,7 @@ def rule(case: Case) -> Iterator[Finding]:
         signs = {
             f"{missed.workload.ref.name if missed else ''} logs that it cannot reach it": 0.35 * bool(missed),
             "a probe of its Service fails": 0.15 * bool(probes),
-            "the symptom points at it": 0.4 * (ref in case.suspects),
+            "the symptom names it, or a workload that depends on it": 0.4 * (ref in case.suspects),
             f"it is called by {', '.join(callers[:5])}": 0.25 * bool(callers),
             "it was scaled down within the last hour": 0.35 * bool(event),
             "nothing else in the namespace runs": 0.25 * all_stopped,
@@ -59,7 +59,7 @@ def rule(case: Case) -> Iterator[Finding]:
                 ],
                 f"Scale it back to {replicas}, unless it was stopped on purpose.",
                 [change("Scale", ref, replicas=replicas)],
-                impact=[logged(missed)] if missed else [],
+                impact=list(logged(case, missed)) if missed else [],
             )
             may_be_missed = all_stopped or (event and links.fronts[ref])
             finding.reports = Reports.NONE if is_idle_version else Reports.ANY if may_be_missed else Reports.NAMED

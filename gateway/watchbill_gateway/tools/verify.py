@@ -81,6 +81,9 @@ async def _qualify_success(task: Task, view: ClusterView, action: Action, verdic
     causes, watched = [each.target for each in action.findings], {each.after.target for each in verdict.signals}
     for change in outside_changes.edited(view, causes, action.write.versions if action.write else {}):
         verdict.reason += f" {change} That may be what fixed it."
+    workload = view.workloads.get(action.change.target)
+    if workload and (secrets := restarts.untried_secrets(workload, task.board.started_at or now())):
+        verdict.reason += f" Only old pods run, so check that a new one would find the Secret {', '.join(secrets)}."
     if others := [h for h in task.board.hypotheses if h.confidence >= CONCLUSIVE and h.target not in watched]:
         verdict.reason += f" Also diagnosed, and not touched: {', '.join(f'{h.cause} on {h.target}' for h in others)}."
 

@@ -132,6 +132,13 @@ def test_a_worker_that_is_missed_is_started():
     assert offered(cluster) == {"Scale": UNATTENDED}
 
 
+def test_an_error_beside_requests_that_pass_starts_nothing_unattended():
+    cannot_reach(cluster := stopped("cache", service=True), "cache")
+    cluster.log("caller", *["dial tcp cache:8080: connect: connection refused", "GET / 200"] * 3)
+    assert offered(cluster) == {}
+    assert offered(cluster, "caller is slow", "caller") == {"Scale": PERSON}
+
+
 def test_a_workload_that_was_stopped_during_the_incident_stays_stopped():
     case = stopped().case("worker", symptom="worker is down")
     (finding,) = diagnose(replace(case, running=frozenset(case.view.workloads)))

@@ -1,8 +1,10 @@
 """What can contradict a fix although the pods are ready."""
 
+from datetime import timedelta
+
 import pytest
 
-from tests.unit.diagnosis.cluster import DAY, NAMESPACE, Cluster, ago, env, running
+from tests.unit.diagnosis.cluster import DAY, NAMESPACE, NOW, Cluster, ago, crashing, env, running
 from watchbill.board.evidence import Ref
 from watchbill_diagnosis import checks, restarts
 from watchbill_diagnosis.access_log import status_in
@@ -97,3 +99,21 @@ def test_pods_that_predate_their_configuration_do_not_show_that_new_ones_start(r
     found = list(restarts.doubts(workload, {"settings": config_map}, workload.revisions[1]))
 
     assert [words in each for each in found] == [True] * bool(words)
+
+
+@pytest.mark.parametrize(("running_for", "secrets"), [(DAY, ["login"]), (20, [])])
+def test_only_a_new_pod_shows_that_its_secrets_exist(running_for, secrets):
+    cluster = Cluster()
+    cluster.app("web", state=running(since=running_for), envFrom=[{"secretRef": {"name": "login"}}])
+    assert restarts.untried_secrets(cluster.view().workloads[WEB], NOW - timedelta(minutes=1)) == secrets
+
+
+@pytest.mark.parametrize(("running_for", "state"), [(30, State.IDLE), (45, State.HEALTHY)])
+def test_four_times_the_memory_must_last_four_times_as_long(running_for, state):
+    before, after = Cluster(), Cluster()
+    limits = {"limits": {"memory": "64Mi"}}
+    before.app("web", state=crashing("OOMKilled", 137), resources=limits, was={"image": "web:0"})
+    after.app("web", state=running(since=running_for))
+    finding = before.best()
+    assert [remedy.type for remedy in finding.remedies] == ["SetResources", "RollBack"]
+    assert checks.read(after.view(), finding.check).state is state

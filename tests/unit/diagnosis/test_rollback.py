@@ -178,6 +178,13 @@ def test_a_rollback_of_a_checksum_would_restore_nothing(annotation, cause, revis
     assert (cluster.best().cause, cluster.best().confidence >= 0.7, goes_to(cluster)) == (cause, True, revision)
 
 
+def test_a_config_map_that_was_edited_too_is_named():
+    uses = {"envFrom": [{"configMapRef": {"name": "settings"}}]}
+    cluster = history((DAY, uses), (60, uses | {"image": "web:2"}), state=crashing(), rollout="ReplicaSetUpdated")
+    cluster.add("ConfigMap", "settings")["metadata"]["managedFields"] = [{"time": ago(70)}]
+    assert cluster.best().summary.endswith("ConfigMap settings was edited 70 s ago. A rollback does not restore it.")
+
+
 def test_the_approver_is_told_the_age_and_all_that_is_reverted():
     cluster = history((200 * DAY, {}), (600, {"image": "web:2"}), (300, password("hunter-two", 3)))
     annotate(cluster, "web-now", **{"checksum/config": "b"})
