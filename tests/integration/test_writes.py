@@ -12,6 +12,7 @@ from watchbill.bus import Bus
 from watchbill.errors import KubeError, SourceError
 from watchbill.handoff import Role
 from watchbill_gateway.writes.edit import Edit
+from watchbill_gateway.writes.execution import Writer
 
 
 @pytest.fixture
@@ -177,14 +178,29 @@ async def test_a_fix_that_makes_things_worse_is_undone_even_in_a_freeze(spine, s
 
 
 @pytest.mark.parametrize("obstacle", ["edited", "stopped"])
-async def test_an_undo_that_may_not_run_escalates_with_its_command(spine, site, writes, obstacle):
+async def test_an_undo_that_may_not_run_escalates_with_its_command(spine, site, writes, obstacle, monkeypatch):
+    run = Writer.run
+
+    async def edit_before_the_undo(self):
+        if writes:
+            await site.set_container(args=["--edited-by-hand"])
+        return await run(self)
+
     if obstacle == "edited":
-        writes.then = lambda: site.set_container(args=["--edited-by-hand"])
+        monkeypatch.setattr(Writer, "run", edit_before_the_undo)
     else:
         writes.then = lambda: site.create("RemediationPolicy", "stop", spec={"stopAllWrites": True})
     await site.decide(await harmful_plan(spine, site))
 
     assert "kubectl rollout undo" in (await site.ends("Escalated", "Worse")).message
+    assert len(writes) == 1
+
+
+async def test_an_edit_during_verification_escalates_with_the_undos_command(spine, site, writes):
+    writes.then = lambda: site.set_container(args=["--edited-by-hand"])
+    await site.decide(await harmful_plan(spine, site))
+
+    assert "kubectl rollout undo" in (await site.ends("Escalated", "OutsideChange")).message
     assert len(writes) == 1
 
 

@@ -58,7 +58,10 @@ async def check_recovery(task: Task, _: NoArguments) -> Json:
         since = lagging.calm_since or now()
         await asyncio.sleep(pause)
 
-    watched = [Signal(before=before.get(ref), after=found.reading()) for ref, found in latest.items()]
+    silent = {ref for ref in watch.optional if ref in latest and latest[ref].state is State.IDLE}
+    watched = [
+        Signal(before=before.get(ref), after=each.reading()) for ref, each in latest.items() if ref not in silent
+    ]
     verdict = Verdict(effect=outcome[0], reason=outcome[1], signals=watched)
     verdict.awaits_alerts = (verdict.effect is Effect.INCONCLUSIVE and lagging.awaits_alerts) or None
     if view and verdict.effect is Effect.EFFECTIVE:
