@@ -310,3 +310,15 @@ async def test_ten_thousand_alerts_of_twenty_faults_outlive_a_killed_operator(se
         (name, 500) for name in names
     ]
     assert max(len(each.model_dump_json()) for each in incidents) < 64_000
+
+
+@pytest.mark.parametrize("labels", [{}, {"service": "web"}], ids=["about the namespace", "about another workload"])
+async def test_an_unrelated_alert_starts_no_worker(sender, site, labels):
+    await site.create("RemediationPolicy", "night", spec={"allow": {"actions": ["Scale"]}})
+    await site.deploy()
+    await site.deploy("worker")
+    await site.scale(0, "worker")
+    await sender.send(firing("BackupFailed", namespace=site.namespace, **labels))
+
+    board = await site.ends("Escalated", "NoDiagnosis", await only_name(site))
+    assert (board.actions, (await site.get("worker"))["spec"]["replicas"]) == ([], 0)

@@ -7,11 +7,12 @@ from pydantic import Field
 
 from watchbill.board.check import Check
 from watchbill.board.evidence import Ref
-from watchbill.model import Json, Line, Lines, Model, Text, Token
+from watchbill.model import Json, Line, Lines, Model, Text, Time, Token
 
 CONCLUSIVE = 0.7
 MAX_CALLS = 40
 MAX_IMPACT = 3
+MAX_BROKEN = 20
 
 Severity = Literal["P1", "P2", "P3", "P4"]
 Cause = Annotated[str, Field(pattern=r"^[A-Z][A-Za-z0-9]*$", max_length=63)]
@@ -53,6 +54,8 @@ class Triage(Model):
     """The workloads that the symptom points at."""
     related: Lines = []
     """Recent incidents in this namespace."""
+    broken_templates: dict[Token, Time] = Field(default={}, max_length=MAX_BROKEN)
+    """The hashes of the pod templates that earlier incidents found broken, and when. No rollback goes to one."""
     owners: Lines = []
     """Whom the service catalog names for the workloads in focus, or for those that are down."""
     reason: Line

@@ -4,6 +4,8 @@ import asyncio
 from datetime import datetime
 from typing import NamedTuple
 
+from watchbill.board.findings import MAX_BROKEN
+from watchbill.board.status import Board
 from watchbill.kube import path
 from watchbill.model import Json
 from watchbill_diagnosis.rollback import Broken
@@ -23,16 +25,25 @@ class Past(NamedTuple):
     broken: Broken
 
 
-async def earlier(task: Task, name: str | None = None) -> list[Past]:
-    """The latest few, oldest first. With `name`, those whose cause was an object of that name."""
-    others = (past for past in await _listed(task) if past.uid != task.handoff.incident_uid)
-    return [past for past in others if name in {None, past.target}][-_MOST:]
+async def earlier(task: Task) -> list[Past]:
+    """Oldest first."""
+    return [past for past in await _listed(task) if past.uid != task.handoff.incident_uid]
 
 
-async def broken_templates(task: Task) -> Broken:
+def latest(incidents: list[Past], name: str | None = None) -> list[Past]:
+    """The last few. With `name`, of those whose cause was an object of that name."""
+    return [past for past in incidents if name in {None, past.target}][-_MOST:]
+
+
+def found_broken(incidents: list[Past]) -> Broken:
+    found = sorted((each for past in incidents for each in past.broken.items()), key=lambda each: each[1])
+    return dict(list(dict(found).items())[-MAX_BROKEN:])
+
+
+def broken_templates(board: Board) -> Broken:
     """The pod templates that this incident or an earlier one found broken."""
-    found = [*(past.broken for past in await _listed(task)), _broken(task.incident.to_json())]
-    return {template: time for each in found for template, time in each.items()}
+    own = _broken(board.model_dump(mode="json", exclude_none=True, include={"actions", "timeline"}))
+    return {**(board.triage.broken_templates if board.triage else {}), **own}
 
 
 async def _listed(task: Task) -> list[Past]:
@@ -57,12 +68,11 @@ def _past(incident: Json) -> Past:
     for action in status.get("actions", ()):
         if "write" in action and (effect := action.get("verdict", {}).get("effect")):
             words.append(f"{'Fixed by' if effect == 'effective' else f'Tried, {effect}'}: {action['summary']}")
-    return Past(meta["creationTimestamp"], meta["namespace"], meta["uid"], target, " ".join(words), _broken(incident))
+    return Past(meta["creationTimestamp"], meta["namespace"], meta["uid"], target, " ".join(words), _broken(status))
 
 
-def _broken(incident: Json) -> Broken:
+def _broken(status: Json) -> Broken:
     """Those that an action was to replace, which its undo names, and those that a rollback went to in vain."""
-    status = incident.get("status", {})
     changes = []
     for action in status.get("actions", ()):
         changes += [action["undo"]["change"]] if "undo" in action and action["state"] != "Denied" else []

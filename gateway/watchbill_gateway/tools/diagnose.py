@@ -137,16 +137,12 @@ async def _settled(task: Task) -> Case:
     running = frozenset(each.target for each in board.hypotheses if each.cause != "ScaledToZero")
     while True:
         task.degradations.clear()
-        started = time.monotonic()
-        view, broken = await asyncio.gather(
-            cluster.read(task, gathering.EVERYTHING, partial=True),
-            gathering.attempt(task, "kubernetes", history.broken_templates(task)),
-        )
+        started, view = time.monotonic(), await cluster.read(task, gathering.EVERYTHING, partial=True)
         if "Pod" not in view.objects or not (task.handoff.scope.node or view.objects.keys() & WORKLOADS):
             raise SourceError(" ".join(degradation.message for degradation in task.degradations))
         if task.handoff.scope.node and not view.objects["Node"]:
             task.degrade("kubernetes", f"There is no node {task.handoff.scope.node}.")
-        case = Case(view, focus, broken or {}, task.incident.spec.symptom, running=running)
+        case = Case(view, focus, history.broken_templates(board), task.incident.spec.symptom, running=running)
         if board.intake and board.intake.opened and board.intake.blame and not task.incident.spec.node:
             case.alerting, case.blamed = [alert.subject for alert in board.alerts], board.intake.blame.target
         moving = any(_is_unproven(view, ref) for ref in case.suspects or view.workloads)

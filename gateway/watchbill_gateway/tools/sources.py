@@ -85,7 +85,7 @@ async def search_traces(task: Inquiry, wanted: TraceSearch) -> Json:
 @tool(Intent.DIAGNOSE, cached=True)
 async def past_incidents(task: Task, wanted: Subject) -> Json:
     """Returns evidence: the last 5 incidents whose cause was the object of this name, and what mended them."""
-    found = await _asking(task, "kubernetes", history.earlier(task, wanted.name))
+    found = history.latest(await _asking(task, "kubernetes", history.earlier(task)), wanted.name)
     about = [Ref(kind="Namespace", name=past.namespace) for past in found]
     return _evidence(task, "incidents", about, "\n".join(past.description for past in found) or "There were none.")
 

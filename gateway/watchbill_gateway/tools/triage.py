@@ -31,7 +31,9 @@ async def survey(task: Task, _: NoArguments) -> Json:
     """The symptom, up to 40 workloads with their ready counts (least ready first), and recent incidents."""
     view = await cluster.read(task, cluster.OUTLINE, partial=True)
     found = triage(task.incident.spec, view)
-    found.related = await _related(task)
+    earlier = await _earlier(task)
+    found.related = [past.description for past in history.latest(earlier)]
+    found.broken_templates = dict(history.found_broken(earlier))
     if query := task.incident.spec.verify.query:
         try:
             prometheus.confine(query, task.namespace, as_bool=True)
@@ -53,7 +55,7 @@ def brief(task: Inquiry, view: ClusterView, found: Triage) -> Json:
         "workloads": [f"{w.ref.kind} {w.ref.name} {w.ready}/{w.desired}" for w in _worst_first(view)[:40]],
         "recentIncidents": found.related,
     }
-    suggestion = TriageAnswer(**found.model_dump(exclude={"related", "owners"}))
+    suggestion = TriageAnswer(**found.model_dump(include=set(TriageAnswer.model_fields)))
     return briefing(task, facts, suggestion, conclusive=is_settled(found, view))
 
 
@@ -72,6 +74,7 @@ async def submit_triage(task: Inquiry, answer: TriageAnswer) -> str:
         "severity": task.incident.spec.severity or answer.severity,
         "focus": list(dict.fromkeys([*found.by_rule.focus, *answer.focus]))[:20],
         "related": found.by_rule.related,
+        "brokenTemplates": found.by_rule.broken_templates,
         "owners": found.by_rule.owners,
     }
     task.artifact = Triage(**answer.model_dump() | fixed)
@@ -85,7 +88,7 @@ async def get_service(task: Task, wanted: ServiceName) -> Json:
     return {
         "catalog": services[wanted.name].to_json() if wanted.name in services else None,
         "calledBy": [name for name, entry in services.items() if wanted.name in entry.calls][:20],
-        "earlierIncidents": await _related(task, wanted.name),
+        "earlierIncidents": [past.description for past in history.latest(await _earlier(task), wanted.name)],
     }
 
 
@@ -94,9 +97,9 @@ async def _catalog(task: Task) -> dict[str, catalog.Entry]:
     return await gathering.attempt(task, "catalog", reading) or {}
 
 
-async def _related(task: Task, name: str | None = None) -> list[str]:
+async def _earlier(task: Task) -> list[history.Past]:
     try:
-        return [past.description for past in await history.earlier(task, name)]
+        return await history.earlier(task)
     except SourceError as error:
         task.degrade("kubernetes", f"Could not list earlier incidents: {error}")
         return []

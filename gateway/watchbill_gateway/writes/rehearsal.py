@@ -99,17 +99,17 @@ async def _aim(task: Task, view: ClusterView, hypothesis: Hypothesis, change: Ch
     if owner := owner_of(edit.target.obj):
         raise NotApplicableError(f"{edit.target.ref} belongs to {owner}, so make any change there.")
     if not is_prescribed and isinstance(edit.act, RollBack | SetImage):
-        await _require_last_good(task, hypothesis, edit.act, edit.target.workload)
+        _require_last_good(task, hypothesis, edit.act, edit.target.workload)
     return edit
 
 
-async def _require_last_good(task: Task, hypothesis: Hypothesis, act: RollBack | SetImage, workload: Workload) -> None:
+def _require_last_good(task: Task, hypothesis: Hypothesis, act: RollBack | SetImage, workload: Workload) -> None:
     """A model or a user's rule may go back only as far as the built-in rules would."""
     # Diagnose saw Events and logs too, which act does not.
     found = (c for c in hypothesis.remedies if c.type == "RollBack" and hypothesis.author is Author.RULE)
     named = next((change.parameters["template"] for change in found), None)
     good = next((revision for revision in workload.revisions if revision.hash == named), None)
-    if not (good := good or rollback.target(workload, lambda _: True, await history.broken_templates(task))):
+    if not (good := good or rollback.target(workload, lambda _: True, history.broken_templates(task.board))):
         raise NotApplicableError(f"No rollout of {workload.ref} from a revision that worked came shortly before this.")
     is_image = isinstance(act, SetImage) and act.image == good.containers.get(act.container, {}).get("image")
     if not is_image and not (isinstance(act, RollBack) and act.template == good.hash):
