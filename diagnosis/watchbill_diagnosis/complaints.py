@@ -90,7 +90,7 @@ def complaints_of(workload: Workload) -> list[Complaint]:
         is_fatal = unproven or (had_time and not container.status.get("ready"))
         for previous in (False, True) if is_fatal else (False,):
             key = LogKey(container.pod["metadata"]["name"], container.name, previous)
-            log = templates_of(view.logs.get(key, ""), view.now)
+            log = templates_of(view.logs.get(key, ""), view.now, view.now - container.ran_for(view.now))
             here = [
                 Complaint(workload, container, key, template, trouble, host, port, is_fatal, log)
                 for template, trouble, host, port in errors_in(log)

@@ -15,6 +15,7 @@ _REGULAR = 20
 _STALE = timedelta(minutes=15)
 # How far a clock that names no zone can be behind UTC.
 _WESTMOST = timedelta(hours=12)
+_FIRST_LINE = timedelta(minutes=2)
 _VARIABLE = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|\d\w*")
 _FRAME = re.compile(r'\s*(at [\w$.<>/`]+[(\[ ]|\.\.\. \d+ |File "|--- End of|$)')
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?")
@@ -63,8 +64,8 @@ def lines_of(log: str) -> list[str]:
     return [line[:_MAX_LINE] for line in log.splitlines()[-_MAX_LINES:] if not _FRAME.match(line)]
 
 
-def templates_of(log: str, now: datetime) -> list[Template]:
-    """Errors first, new ones first among those, and then the most frequent."""
+def templates_of(log: str, now: datetime, started: datetime | None = None) -> list[Template]:
+    """Errors first, new ones first among those, and then the most frequent. `started` is its container's start."""
     lines = lines_of(log)
     found: dict[str, Template] = {}
     first: dict[str, int] = {}
@@ -79,6 +80,7 @@ def templates_of(log: str, now: datetime) -> list[Template]:
     good = (last[text] for text in found if _RECOVERED.search(lines[last[text]].lower()))
     recovered = max((index for index in good if not _ERROR.search(lines[index].lower())), default=-1)
     end = _time_at(lines, len(lines) - 1)
+    is_utc = _keeps_utc(lines, started)
     for text, index in last.items():
         template = found[text]
         template.line, template.before = lines[index].strip(), "\n".join(lines[max(0, index - 3) : index])
@@ -86,7 +88,8 @@ def templates_of(log: str, now: datetime) -> list[Template]:
         if template.count > 1 and end and (began := _time_at(lines, first[text])):
             template.lasted = end.replace(tzinfo=None) - began.replace(tzinfo=None)
         template.is_new = 2 * first[text] > len(lines)
-        template.is_stale = _is_stale(_time_at(lines, index), end, now)
+        time = _time_at(lines, index)
+        template.is_stale = _is_stale(time.replace(tzinfo=time.tzinfo or UTC) if time and is_utc else time, end, now)
         # A line that came like clockwork has stopped once it misses many of its turns.
         usual = 20 * (index - first[text]) / template.count if template.count >= _REGULAR else len(lines) / 2
         moved_on = len(lines) - index > max(50, min(usual, len(lines) / 2))
@@ -126,6 +129,12 @@ def _time_at(lines: list[str], index: int) -> datetime | None:
             with suppress(ValueError):
                 return datetime.fromisoformat(found[0])
     return None
+
+
+def _keeps_utc(lines: list[str], started: datetime | None) -> bool:
+    """Whether a clock that names no zone showed the container's start in UTC. Then even a quiet log can be dated."""
+    first = _time_at(lines, 0)
+    return bool(first and started and abs(first.replace(tzinfo=UTC) - started) < _FIRST_LINE)
 
 
 def _is_stale(time: datetime | None, end: datetime | None, now: datetime) -> bool:

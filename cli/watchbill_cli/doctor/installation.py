@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from statistics import mode
 from typing import NamedTuple
 
 import yaml
@@ -68,7 +69,8 @@ async def locate(kube: Kube, flags: Flags) -> Installation | None:
             else:
                 looked = True
                 if found:
-                    return Installation(kube, flags, found[0]["metadata"]["namespace"])
+                    # A stray AgentRole elsewhere is no installation.
+                    return Installation(kube, flags, mode(each["metadata"]["namespace"] for each in found))
         if looked and namespace is None:
             return None
     return Installation(kube, flags, USUAL_NAMESPACE) if has_crds and not looked else None

@@ -19,6 +19,7 @@ from watchbill_diagnosis.signatures import Trouble
 from watchbill_diagnosis.view import Workload, last_seen
 
 _JUST_SCALED = timedelta(hours=1)
+_VERSION = re.compile(r"-(blue|green|primary|canary|stable|preview|standby|old|new|next|legacy|v\d+(-\d+)*)$")
 
 
 def rule(case: Case) -> Iterator[Finding]:
@@ -96,7 +97,7 @@ def _identities(workload: Workload) -> set[str]:
     containers = workload.template["spec"]["containers"]
     program = [(re.sub(r"[:@][^/]*$", "", c.get("image", "")), c.get("command"), c.get("args")) for c in containers]
     labels, name = labels_of(workload.template), workload.ref.name
-    names = (labels.get("app") or labels.get("app.kubernetes.io/name"), name, name.rpartition("-")[0])
+    names = (labels.get("app") or labels.get("app.kubernetes.io/name"), _VERSION.sub("", name))
     return {f"{each} {program}" for each in names if each}
 
 

@@ -40,6 +40,12 @@ def test_an_error_is_over_once_it_is_old_or_the_log_has_moved_on(lines, is_ongoi
     assert templates_of("\n".join(lines), NOW)[0].is_ongoing is is_ongoing
 
 
+@pytest.mark.parametrize(("hour", "is_ongoing"), [(11, False), (6, True)], ids=["UTC", "another zone"])
+def test_a_quiet_log_is_dated_by_its_containers_start(hour, is_ongoing):
+    log = f"2026-03-01 {hour:02}:00:03 starting\n2026-03-01 {hour:02}:20:00 ERROR boom"
+    assert templates_of(log, NOW, NOW - timedelta(hours=1))[0].is_ongoing is is_ongoing
+
+
 @pytest.mark.parametrize(
     ("after", "effect"),
     [

@@ -152,6 +152,12 @@ def test_the_idle_half_of_a_pair_stays_idle(service):
     assert cluster.findings(symptom="the site is down") == []
 
 
+def test_one_region_does_not_stand_in_for_another():
+    cluster = stopped("cart-eu", service=True, image="cart:1")
+    cluster.app("cart-us", image="cart:1")
+    assert offered(cluster, "cart-eu is down", "cart-eu") == {"Scale": UNATTENDED}
+
+
 @pytest.mark.parametrize("service", [False, True])
 def test_a_deployment_that_is_the_template_of_other_pods_stays_at_zero(service):
     cluster = stopped("cart", service=service)
