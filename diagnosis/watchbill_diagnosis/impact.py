@@ -102,7 +102,7 @@ def _report(case: Case, finding: Finding) -> Iterator[Impact]:
     own = links.workloads_of(target)
     # The focus of an incident that alerts opened also has what was blamed for them, which would be circular.
     by_alerts = bool(case.alerting or case.blamed)
-    names = {ref.name for ref in case.alerting} if by_alerts else set(case.focus)
+    names = {ref.name for ref in case.alerting if ref.kind != "Namespace"} if by_alerts else set(case.focus)
     is_named = not names.isdisjoint({target.name, *links.fronts.get(target, ())}) or target.name == case.view.node
     if not is_named and (finding.reports is Reports.NAMED or not _may_reach(case, names, {*own, *finding.victims})):
         return

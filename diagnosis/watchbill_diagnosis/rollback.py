@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
 from watchbill.model import Json
-from watchbill_diagnosis.changes import JUST_CHANGED, differences, is_reused, rolled_out_at
+from watchbill_diagnosis.changes import JUST_CHANGED, changed_checksums, differences, is_reused, rolled_out_at
 from watchbill_diagnosis.health import RECENT
 from watchbill_diagnosis.pods import Container, condition, created, is_ready
 from watchbill_diagnosis.view import Revision, Workload, last_seen
@@ -41,7 +41,8 @@ def target(
                 return revision if is_suspect else None
             # It has the same fault, or is the same but for a restart. If it worked, the trouble has another cause.
             has_run = serves(workload, revision) or False in _pod_failures(workload, revision)
-            is_restarted = not is_down and not differences(revision, workload)
+            is_same = not differences(revision, workload) and not changed_checksums(revision.template, current.template)
+            is_restarted = is_same and not is_down
             if not is_restarted and (has_run or not cannot_start):
                 return None
         # Whoever went back to the present revision knew that it worked.

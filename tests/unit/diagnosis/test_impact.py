@@ -124,6 +124,10 @@ def test_a_worker_that_was_stopped_on_purpose_stays_stopped(service):
     assert offered(cluster, "the site is down") == ({"Scale": PERSON} if service else {})
 
 
+def test_an_alert_about_a_namespace_does_not_name_its_namesake():
+    assert offered(stopped(NAMESPACE), "Backup failed on shop", alerting=Ref(kind="Namespace", name=NAMESPACE)) == {}
+
+
 def test_a_worker_that_is_missed_is_started():
     worker = Ref(kind="Deployment", namespace=NAMESPACE, name="worker")
     assert offered(stopped(), "worker is down", "worker") == {"Scale": UNATTENDED}

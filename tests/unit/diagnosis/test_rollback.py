@@ -160,11 +160,14 @@ def annotate(cluster, revision, **annotations):
         owner["spec"]["template"]["metadata"]["annotations"] = annotations
 
 
-def test_a_restart_does_not_hide_the_release_before_it():
+@pytest.mark.parametrize(
+    ("annotation", "revision"), [("kubectl.kubernetes.io/restartedAt", 1), ("checksum/login", None)]
+)
+def test_only_a_plain_restart_leaves_the_release_before_it_suspect(annotation, revision):
     cluster = history((DAY, password("a")), (600, password("b")), (300, password("b")), state=running(since=300))
-    annotate(cluster, "web-now", **{"kubectl.kubernetes.io/restartedAt": ago(300)})
+    annotate(cluster, "web-now", **{annotation: "b"})
     cluster.log("web", *[REFUSED] * 3)
-    assert goes_to(cluster) == 1
+    assert goes_to(cluster) == revision
 
 
 @pytest.mark.parametrize(
