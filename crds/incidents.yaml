@@ -460,15 +460,14 @@ spec:
                     maxItems: 20
                     type: array
                   brokenTemplates:
+                    additionalProperties:
+                      format: date-time
+                      type: string
                     description: The hashes of the pod templates that earlier incidents found broken, and when. No rollback
                       goes to one.
                     maxProperties: 20
-                    patternProperties:
-                      ^[A-Za-z0-9][-A-Za-z0-9_.]*$:
-                        format: date-time
-                        type: string
                     propertyNames:
-                      maxLength: 128
+                      maxLength: 300
                     type: object
                   owners:
                     description: Whom the service catalog names for the workloads in focus, or for those that are down.

@@ -54,7 +54,7 @@ class Triage(Model):
     """The workloads that the symptom points at."""
     related: Lines = []
     """Recent incidents in this namespace."""
-    broken_templates: dict[Token, Time] = Field(default={}, max_length=MAX_BROKEN)
+    broken_templates: dict[Line, Time] = Field(default={}, max_length=MAX_BROKEN)
     """The hashes of the pod templates that earlier incidents found broken, and when. No rollback goes to one."""
     owners: Lines = []
     """Whom the service catalog names for the workloads in focus, or for those that are down."""
